@@ -1,0 +1,54 @@
+# `make help` lists the targets.
+BUILD ?= build
+ARCH ?= $(shell uname -m)
+VERSION := 0.1.0
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes \
+	-Wmissing-prototypes -Wundef -Wimplicit-fallthrough
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -DVMM_VERSION='"$(VERSION)"'
+HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection -U_FORTIFY_SOURCE \
+	-D_FORTIFY_SOURCE=2
+LINK := -Wl,-z,relro,-z,now,--gc-sections
+SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+sanitized = $(patsubst %.c,$(BUILD)/san/%.o,$(1))
+
+# Everything but the main files. Programs link it as an archive, and so take only what they use.
+LIBRARY_SOURCES := $(filter-out %/main.c,$(wildcard vmm/*/*.c vmm/kvm/$(ARCH)/*.c devices/*.c \
+	devices/*/*.c snapshot/*.c guest/*.c))
+LIBRARY := $(BUILD)/obj/libvmm.a
+LIBS := -luring -ljansson -lz -pthread
+
+PROGRAMS := $(BUILD)/bin/vmm $(BUILD)/lib/vmm/agent.cpio
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -ffunction-sections $(CFLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/san/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -MMD -MP -c $< -o $@
+
+$(LIBRARY): $(call objects,$(LIBRARY_SOURCES))
+	@rm -f $@ && $(AR) qcs $@ $^
+
+# Static, because the dynamic loader would be on the timed path of every command.
+$(BUILD)/bin/vmm: $(call objects,vmm/cli/main.c) $(LIBRARY)
+	@mkdir -p $(@D)
+	$(CC) -static-pie $(LINK) $(LDFLAGS) $^ $(LIBS) -o $@
+
+include $(wildcard guest/*.mk kernel-config/*.mk tools/*/*.mk tests/*.mk)
+
+.PHONY: all clean
+all: $(PROGRAMS)
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(shell find $(BUILD)/obj $(BUILD)/san -name '*.d' 2>/dev/null)

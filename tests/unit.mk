@@ -1,0 +1,11 @@
+# Each tests/unit/test_NAME.c is a cmocka program, built with ASan and UBSan. The other C files
+# there are helpers that any of them may use.
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
+UNIT_SOURCES ?= $(LIBRARY_SOURCES) $(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c))
+
+$(BUILD)/san/libunit.a: $(call sanitized,$(UNIT_SOURCES))
+	@rm -f $@ && $(AR) qcs $@ $^
+
+$(BUILD)/unit/%: $(BUILD)/san/tests/unit/%.o $(BUILD)/san/libunit.a
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZERS) $^ -lcmocka $(LIBS) -o $@
