@@ -1,0 +1,13 @@
+# The guest kernels; see docs/kernels.md. The scripts keep their own cache, so these always run.
+
+BUILD ?= build
+
+export KERNEL KERNEL_MODULES KERNEL_SOURCE KERNEL_FRAGMENTS KERNEL_OBJECTS
+
+.PHONY: kernel kernel-stock
+
+kernel:
+	@kernel-config/build-lean $(BUILD)/lib/vmm
+
+kernel-stock:
+	@kernel-config/fetch-stock $(BUILD)/lib/vmm
