@@ -1,0 +1,16 @@
+# Installs the lab: `vmm lab` runs bin/vmm-lab, which finds the rest in ../lib/vmm/lab.
+
+BUILD ?= build
+
+LAB_FILES := $(addprefix $(BUILD)/lib/vmm/lab/,init run-job scratch.sh common.sh debian-kernel.sh)
+
+PROGRAMS += $(BUILD)/bin/vmm-lab
+
+$(BUILD)/bin/vmm-lab: tools/lab/vmm-lab $(LAB_FILES)
+	@install -D $< $@
+
+$(BUILD)/lib/vmm/lab/%: tools/lab/%
+	@install -D $< $@
+
+$(BUILD)/lib/vmm/lab/%: tools/setup/%
+	@install -D $< $@
