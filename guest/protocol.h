@@ -17,9 +17,16 @@
 /* At the end of its boot the agent dials this host port, once. The host need not accept. */
 #define AGENT_READY_PORT 1
 
+/* Rises whenever a request or a field is added. */
+#define AGENT_REVISION 1
+
 #define AGENT_MAX_PAYLOAD (1024 * KIB)
 /* The most that a sender puts in one frame of raw bytes. */
 #define AGENT_CHUNK_BYTES (64 * KIB)
+
+/* Limits on a tree that is copied. A scan has neither. */
+#define AGENT_TREE_MAX_DEPTH 256
+#define AGENT_TREE_MAX_PATH 4095
 
 enum agent_frame {
 	/* Requests: the first frame of a connection. */
@@ -42,8 +49,7 @@ enum agent_frame {
 	AGENT_SCAN = 0x29,
 	AGENT_LAST_REQUEST = 0x3f,
 
-	/* Records within a request. FRAME_OK, FRAME_ERROR or AGENT_EXIT is the agent's last frame.
-	 */
+	/* Records within a request. The agent ends with FRAME_OK, FRAME_ERROR or AGENT_EXIT. */
 	AGENT_STARTED = 0x40,
 	AGENT_EXIT = 0x41,
 	AGENT_ENTRY = 0x42,
@@ -60,26 +66,78 @@ enum agent_frame {
 	AGENT_LAST_RAW = 0xff,
 };
 
-/* One numbering for the fields of all frames. Tags 1 and 2 belong to FRAME_ERROR. */
+/*
+ * One numbering for the fields of all frames. Tags 1 and 2 belong to FRAME_ERROR. A field is an
+ * integer unless it says otherwise; a flag is an integer that is set when present and not 0.
+ */
 enum agent_tag {
 	/* AGENT_WAKE */
 	TAG_ENTROPY = 3,    /* bytes */
 	TAG_TIME_NS = 4,    /* the wall clock */
 	TAG_HOSTNAME = 5,   /* string */
 	TAG_GENERATION = 6, /* rises at every wake-up */
-	TAG_NO_HOOKS = 7,
+	TAG_NO_HOOKS = 7,   /* flag */
+
+	/* The reply to AGENT_HELLO */
+	TAG_VERSION = 8, /* string */
+	TAG_REVISION = 9,
 
 	/* AGENT_EXEC */
-	TAG_ARG = 10, /* string, repeated */
-	TAG_ENV = 11, /* "NAME=value", repeated; a later one wins */
-	TAG_CWD = 12,
-	TAG_USER = 13, /* also on file requests */
+	TAG_ARG = 10,  /* string, repeated */
+	TAG_ENV = 11,  /* "NAME=value", repeated; a later one wins */
+	TAG_CWD = 12,  /* string */
+	TAG_USER = 13, /* string; also on file requests */
 	TAG_TIMEOUT_MS = 14,
+	TAG_STDIN = 15, /* flag */
+	TAG_PTY = 16,   /* flag */
+	TAG_ROWS = 17,
+	TAG_COLUMNS = 18,
+	TAG_DETACH = 19, /* flag */
+
+	/* Commands that have started */
+	TAG_COMMAND = 20, /* the agent's number for it */
+	TAG_PID = 21,
+	TAG_ATTACHED = 22,      /* flag */
+	TAG_ALL_PROCESSES = 23, /* flag on AGENT_SIGNAL */
 
 	/* AGENT_EXIT */
-	TAG_OUTCOME = 30, /* enum agent_outcome */
-	TAG_EXIT_CODE = 31,
+	TAG_OUTCOME = 30,   /* enum agent_outcome */
+	TAG_EXIT_CODE = 31, /* also 126 or 127 in the FRAME_ERROR of a program that cannot run */
 	TAG_SIGNAL = 32,
+	TAG_WALL_US = 33,
+	TAG_CPU_US = 34,
+	TAG_PEAK_BYTES = 35,
+
+	/* AGENT_DROPPED */
+	TAG_STDOUT_BYTES = 36,
+	TAG_STDERR_BYTES = 37,
+
+	/* File requests */
+	TAG_PATH = 40,     /* string */
+	TAG_NEW_PATH = 41, /* string */
+	TAG_OFFSET = 42,
+	TAG_LENGTH = 43,
+	TAG_RECURSIVE = 44,  /* flag */
+	TAG_PARENTS = 45,    /* flag */
+	TAG_FOLLOW = 46,     /* flag */
+	TAG_PRIVILEGED = 47, /* flag: acts for TAG_USER, but no permission stops it */
+
+	/* AGENT_ENTRY */
+	TAG_NAME = 50, /* string: one component */
+	TAG_DEPTH = 51,
+	TAG_TYPE = 52, /* enum agent_file_type */
+	TAG_MODE = 53, /* the low 12 bits */
+	TAG_UID = 54,
+	TAG_GID = 55,
+	TAG_SIZE = 56,
+	TAG_INODE = 57,
+	TAG_MTIME_NS = 58, /* signed */
+	TAG_CTIME_NS = 59, /* signed */
+	TAG_TARGET = 60,   /* string: where a symbolic link points */
+	TAG_LINK = 61,     /* in a tree, numbers the files that have several names, from 1 */
+
+	/* The end of a tree */
+	TAG_SKIPPED = 62, /* how many sockets and devices were left out */
 };
 
 enum agent_outcome {
@@ -87,4 +145,15 @@ enum agent_outcome {
 	OUTCOME_SIGNALLED = 1,
 	OUTCOME_TIMED_OUT = 2,
 	OUTCOME_OUT_OF_MEMORY = 3,
+};
+
+enum agent_file_type {
+	FILE_REGULAR = 1,
+	FILE_DIRECTORY = 2,
+	FILE_SYMLINK = 3,
+	FILE_FIFO = 4,
+	FILE_SOCKET = 5,
+	FILE_CHARACTER_DEVICE = 6,
+	FILE_BLOCK_DEVICE = 7,
+	FILE_HARD_LINK = 8, /* only in a tree: another name for the earlier file TAG_LINK */
 };

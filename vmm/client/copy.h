@@ -1,0 +1,20 @@
+/*
+ * Copying files and trees, with their modes, modification times and links.
+ *
+ * The destination follows the rules of `cp -r`: an existing directory receives the source under
+ * its own name, or only its contents if the source ends in "/."; anything else names the copy.
+ * A source that is itself a symbolic link is followed.
+ *
+ * `user` may be NULL for the default user. It owns what is copied in, and a relative guest path
+ * starts at its home, but its permissions limit nothing. Progress goes to stderr if that is a
+ * terminal, and so does a warning if sockets or devices were left out.
+ */
+#pragma once
+
+#include "vmm/client/dialer.h"
+
+MUST_CHECK int copy_to_guest(const struct dialer *dialer, const char *host_path,
+			     const char *guest_path, const char *user, struct err *err);
+/* Whatever the guest sends, this writes nothing outside the destination. */
+MUST_CHECK int copy_from_guest(const struct dialer *dialer, const char *guest_path,
+			       const char *host_path, const char *user, struct err *err);
