@@ -1,0 +1,33 @@
+#include "snapshot/flush.h"
+
+#include "snapshot/layer.h"
+#include "vmm/base/fd.h"
+
+int manifest_flush(const struct store *store, struct manifest *manifest, struct err *err)
+{
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < manifest->content.layer_count; i++)
+		rc = layer_flush(store, manifest->content.layer[i], err);
+	if (!rc)
+		rc = store_sync(store, "layers", err);
+	if (rc)
+		return rc;
+	manifest->durable = true;
+	return store_replace(store, manifest, err);
+}
+
+int snapshot_flush(struct store *store, uint64_t id, struct err *err)
+{
+	SCOPED_FD lock = store_lock_shared(store, err);
+	SCOPED_MANIFEST manifest = {0};
+	int rc = lock < 0 ? lock
+			  : store_load(store, store_id_path("manifests", id, "").text, &manifest,
+				       err);
+
+	if (!rc && !manifest.durable)
+		rc = manifest_flush(store, &manifest, err);
+	if (!rc && (manifest.name[0] || manifest.boot_files.len))
+		rc = store_sync(store, manifest.name[0] ? "snapshots" : "templates", err);
+	return rc ? rc : store_sync(store, ".", err);
+}

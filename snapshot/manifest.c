@@ -1,0 +1,226 @@
+#include "snapshot/manifest.h"
+
+#include <inttypes.h>
+#include <zlib.h>
+
+#include "vmm/base/fd.h"
+#include "vmm/base/fields.h"
+#include "vmm/base/text.h"
+
+#define MAGIC "vmm-snap"
+#define MAGIC_BYTES 8
+#define HEADER_BYTES 16 /* magic, u32 version, u32 CRC-32 of the rest */
+#define LAYER_BYTES 16
+
+enum {
+	MANIFEST_ID = 1,
+	MANIFEST_TREE = 2,
+	MANIFEST_IMAGE_ID = 3,
+	MANIFEST_CREATED = 4,
+	MANIFEST_GENERATION = 5,
+	MANIFEST_SEALED_BYTES = 6,
+	MANIFEST_CPUS = 7,
+	MANIFEST_NAME = 8,
+	MANIFEST_IMAGE = 9,
+	MANIFEST_ARCH = 10,
+	MANIFEST_BOOT_ID = 11,
+	MANIFEST_DURABLE = 12,
+	MANIFEST_IMPORTED = 13,
+	MANIFEST_ANCESTORS = 14,
+	MANIFEST_BOOT_FILES = 15,
+	MANIFEST_MACHINE = 16,
+	MANIFEST_LAYERS = 17,
+	MANIFEST_MEMORY_MAP = 18,
+	MANIFEST_DISK_MAP = 19,
+};
+
+static const uint16_t map_tags[SPACE_COUNT] = {MANIFEST_MEMORY_MAP, MANIFEST_DISK_MAP};
+
+void manifest_free(struct manifest *manifest)
+{
+	buf_free(&manifest->ancestors);
+	buf_free(&manifest->boot_files);
+	buf_free(&manifest->machine);
+	content_free(&manifest->content);
+}
+
+static void append_le64(struct buf *out, uint64_t value)
+{
+	uint8_t bytes[8];
+
+	store_le64(bytes, value);
+	buf_append(out, bytes, sizeof(bytes));
+}
+
+static void put_buf(struct buf *out, uint16_t tag, const struct buf *value)
+{
+	out->failed |= value->failed;
+	put_bytes(out, tag, value->data, value->len);
+}
+
+static void encode_content(const struct content *content, struct buf *out)
+{
+	size_t begun = put_begin(out, MANIFEST_LAYERS);
+
+	for (size_t i = 0; i < content->layer_count; i++) {
+		append_le64(out, content->layer[i].id);
+		append_le64(out, content->layer[i].pages);
+	}
+	put_end(out, begun);
+	for (int space = 0; space < SPACE_COUNT; space++) {
+		begun = put_begin(out, map_tags[space]);
+		extents_encode(&content->map[space], out);
+		put_end(out, begun);
+	}
+}
+
+void manifest_encode(const struct manifest *manifest, struct buf *out)
+{
+	uint8_t header[HEADER_BYTES] = MAGIC;
+
+	store_le32(header + MAGIC_BYTES, MANIFEST_VERSION);
+	buf_append(out, header, sizeof(header));
+
+	size_t body = out->len;
+
+	put_u64(out, MANIFEST_ID, manifest->id);
+	put_u64(out, MANIFEST_TREE, manifest->tree);
+	put_u64(out, MANIFEST_IMAGE_ID, manifest->image_id);
+	put_u64(out, MANIFEST_CREATED, manifest->created_ns);
+	put_u64(out, MANIFEST_GENERATION, manifest->generation);
+	put_u64(out, MANIFEST_SEALED_BYTES, manifest->sealed_bytes);
+	put_u64(out, MANIFEST_CPUS, manifest->cpus);
+	put_str(out, MANIFEST_NAME, manifest->name);
+	put_str(out, MANIFEST_IMAGE, manifest->image);
+	put_str(out, MANIFEST_ARCH, manifest->arch);
+	put_str(out, MANIFEST_BOOT_ID, manifest->boot_id);
+	put_u64(out, MANIFEST_DURABLE, manifest->durable);
+	put_u64(out, MANIFEST_IMPORTED, manifest->imported);
+	put_buf(out, MANIFEST_ANCESTORS, &manifest->ancestors);
+	put_buf(out, MANIFEST_BOOT_FILES, &manifest->boot_files);
+	put_buf(out, MANIFEST_MACHINE, &manifest->machine);
+	encode_content(&manifest->content, out);
+	out->failed |= out->len - body > MANIFEST_MAX_BYTES - HEADER_BYTES;
+	if (!out->failed)
+		store_le32(out->data + body - 4,
+			   (uint32_t)crc32_z(0, out->data + body, out->len - body));
+}
+
+static void get_buf(struct fields *in, uint16_t tag, struct buf *to)
+{
+	struct slice value = get_bytes(in, tag);
+
+	buf_append(to, value.data, value.len);
+	in->bad |= to->failed;
+}
+
+static bool decode_content(struct content *content, struct fields *in)
+{
+	struct slice layers = get_bytes(in, MANIFEST_LAYERS);
+
+	if (layers.len % LAYER_BYTES || layers.len / LAYER_BYTES > CONTENT_MAX_LAYERS)
+		return false;
+	for (size_t at = 0; at < layers.len; at += LAYER_BYTES) {
+		struct layer layer = {load_le64(layers.data + at), load_le64(layers.data + at + 8)};
+
+		if (!layer.id || layer.pages > UINT32_MAX)
+			return false;
+		content->layer[content->layer_count++] = layer;
+	}
+	for (int space = 0; space < SPACE_COUNT; space++)
+		if (extents_decode(&content->map[space], get_bytes(in, map_tags[space])))
+			return false;
+	return content_is_sound(content);
+}
+
+static bool decode_body(struct manifest *manifest, struct slice body)
+{
+	struct fields in = fields_of(body);
+	struct err ignored;
+
+	manifest->id = get_u64(&in, MANIFEST_ID);
+	manifest->tree = get_u64(&in, MANIFEST_TREE);
+	manifest->image_id = get_u64(&in, MANIFEST_IMAGE_ID);
+	manifest->created_ns = get_u64(&in, MANIFEST_CREATED);
+	manifest->generation = get_u64_max(&in, MANIFEST_GENERATION, INT64_MAX);
+	manifest->sealed_bytes = get_u64_max(&in, MANIFEST_SEALED_BYTES, MAX_MEMORY + MAX_DISK);
+	manifest->cpus = get_u64(&in, MANIFEST_CPUS);
+	get_str_into(&in, MANIFEST_NAME, manifest->name, sizeof(manifest->name));
+	get_str_into(&in, MANIFEST_IMAGE, manifest->image, sizeof(manifest->image));
+	get_str_into(&in, MANIFEST_ARCH, manifest->arch, sizeof(manifest->arch));
+	get_str_into(&in, MANIFEST_BOOT_ID, manifest->boot_id, sizeof(manifest->boot_id));
+	manifest->durable = get_u64_max(&in, MANIFEST_DURABLE, 1);
+	manifest->imported = get_u64_max(&in, MANIFEST_IMPORTED, 1);
+	get_buf(&in, MANIFEST_ANCESTORS, &manifest->ancestors);
+	get_buf(&in, MANIFEST_BOOT_FILES, &manifest->boot_files);
+	get_buf(&in, MANIFEST_MACHINE, &manifest->machine);
+	if (!decode_content(&manifest->content, &in) || in.bad || !manifest->id ||
+	    manifest->ancestors.len % 8 || manifest->ancestors.len / 8 > MANIFEST_MAX_ANCESTORS)
+		return false;
+	if (!manifest->cpus)
+		return !manifest->machine.len && !manifest_bytes(manifest, SPACE_MEMORY);
+	return !check_shape(manifest->cpus, manifest_bytes(manifest, SPACE_MEMORY),
+			    manifest_bytes(manifest, SPACE_DISK), &ignored);
+}
+
+int manifest_decode(struct manifest *manifest, struct slice bytes, struct err *err)
+{
+	*manifest = (struct manifest){0};
+	if (bytes.len < HEADER_BYTES || memcmp(bytes.data, MAGIC, MAGIC_BYTES) != 0)
+		return err_set(err, EBADMSG, "its manifest is damaged: it has no header");
+
+	uint32_t version = load_le32(bytes.data + MAGIC_BYTES);
+	struct slice body = {bytes.data + HEADER_BYTES, bytes.len - HEADER_BYTES};
+
+	if (version > MANIFEST_VERSION)
+		return err_set(err, EPROTONOSUPPORT,
+			       "its format is version %" PRIu32 ", newer than this vmm's %d "
+			       "(upgrade vmm)",
+			       version, MANIFEST_VERSION);
+	if (!version || load_le32(bytes.data + HEADER_BYTES - 4) != crc32_z(0, body.data, body.len))
+		return err_set(err, EBADMSG, "its manifest is damaged: the checksum is wrong");
+	if (!decode_body(manifest, body)) {
+		manifest_free(manifest);
+		return err_set(err, EBADMSG, "its manifest is damaged: a field is out of range");
+	}
+	return 0;
+}
+
+uint64_t new_id(void)
+{
+	uint64_t id = 0;
+
+	while (!id)
+		random_bytes(&id, sizeof(id));
+	return id;
+}
+
+void manifest_begin_child(struct manifest *child, const struct manifest *parent)
+{
+	*child = (struct manifest){
+		.id = new_id(),
+		.tree = parent->tree,
+		.image_id = parent->image_id,
+		.created_ns = clock_ns(CLOCK_REALTIME),
+		.generation = parent->generation,
+		.cpus = parent->cpus,
+	};
+	text_copy(child->image, sizeof(child->image), parent->image);
+	text_copy(child->arch, sizeof(child->arch), parent->arch);
+	buf_append(&child->ancestors, parent->ancestors.data, parent->ancestors.len);
+	if (parent->name[0])
+		append_le64(&child->ancestors, parent->id);
+	if (child->ancestors.len / 8 > MANIFEST_MAX_ANCESTORS)
+		buf_consume(&child->ancestors, 8);
+}
+
+int check_shape(uint64_t cpus, uint64_t memory, uint64_t disk, struct err *err)
+{
+	if (cpus < 1 || cpus > MAX_CPUS)
+		return err_set(err, EINVAL, "--cpus must be from 1 to %d", MAX_CPUS);
+	if (memory < MIN_MEMORY || memory > MAX_MEMORY || memory % MIB)
+		return err_set(err, EINVAL, "--mem must be a whole number of MiB from 64M to 64G");
+	if (disk > MAX_DISK || disk % PAGE_BYTES)
+		return err_set(err, EINVAL, "--disk must be a multiple of 4K, and at most 1T");
+	return 0;
+}

@@ -1,0 +1,271 @@
+#include "snapshot/memory.h"
+
+#include <sys/uio.h>
+
+#include "snapshot/layer.h"
+#include "vmm/base/fd.h"
+
+/* A process may have 65,530 mappings. Leave most of them to rollbacks and the balloon. */
+#define MAX_LOAD_MAPPINGS 8192
+/* Rollback copies shorter runs, which keeps them mapped in the guest and so saves faults. */
+#define SHORTEST_REMAP 512
+/* A first layer stores gaps up to this long as zeros, so that restoring it takes few mappings. */
+#define FIRST_LAYER_BRIDGE 128
+#define WRITE_BATCH 256
+
+int memory_init(struct memory *memory, struct ram *ram, struct view *view)
+{
+	*memory = (struct memory){.ram = ram, .view = view};
+	return pageset_init(&memory->freed, ram->size / PAGE_BYTES);
+}
+
+void memory_fini(struct memory *memory)
+{
+	pageset_fini(&memory->freed);
+}
+
+static const struct extent_map *map_of(const struct memory *memory)
+{
+	return &memory->view->content.map[SPACE_MEMORY];
+}
+
+static uint8_t *page_at(const struct memory *memory, uint64_t page)
+{
+	return memory->ram->host + page * PAGE_BYTES;
+}
+
+static int map_extent(struct memory *memory, const struct extent *extent, uint64_t end)
+{
+	return ram_remap(memory->ram, (struct page_run){extent->first, end - extent->first},
+			 extent_has_data(extent) ? memory->view->fd[extent->layer] : -1,
+			 extent->file_page);
+}
+
+static bool same_mapping(const struct extent *a, const struct extent *b)
+{
+	return a->layer == b->layer && a->first - a->file_page == b->first - b->file_page;
+}
+
+static int copy_extent(struct memory *memory, const struct extent *extent)
+{
+	return view_read(memory->view, SPACE_MEMORY, extent->first, extent->count,
+			 page_at(memory, extent->first));
+}
+
+/*
+ * Maps `*index` together with the later extents that continue it in the same file, reaching over
+ * the short ones between, and then copies those on top. Moves *index to the last one covered.
+ */
+static int load_span(struct memory *memory, size_t *index)
+{
+	const struct extent_map *map = map_of(memory);
+	const struct extent *first = &map->extent[*index];
+	const struct extent *last = first;
+
+	for (const struct extent *next = first + 1; next < map->extent + map->count; next++) {
+		if (same_mapping(first, next))
+			last = next;
+		else if (next->count >= MEMORY_SHORTEST_MAPPING)
+			break;
+	}
+	*index = (size_t)(last - map->extent);
+
+	int rc = map_extent(memory, first, extent_end(last));
+
+	for (const struct extent *inner = first; !rc && inner < last; inner++)
+		if (!same_mapping(first, inner))
+			rc = copy_extent(memory, inner);
+	return rc;
+}
+
+int memory_load(struct memory *memory)
+{
+	const struct extent_map *map = map_of(memory);
+	size_t mappings = 0;
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < map->count; i++) {
+		if (!extent_has_data(&map->extent[i]))
+			continue;
+		if (map->extent[i].count >= MEMORY_SHORTEST_MAPPING &&
+		    mappings++ < MAX_LOAD_MAPPINGS)
+			rc = load_span(memory, &i);
+		else
+			rc = copy_extent(memory, &map->extent[i]);
+	}
+	return rc;
+}
+
+void memory_release(struct memory *memory, struct page_run pages)
+{
+	/* MADV_DONTNEED would bring back the layer's bytes. If this fails, the pages just stay. */
+	if (ram_remap(memory->ram, pages, -1, 0))
+		return;
+	pageset_remove(&memory->ram->dirty, pages.first, pages.count);
+	pageset_add(&memory->freed, pages.first, pages.count);
+}
+
+/* Where a page of `extent` is in the view, or NULL with errno. */
+static const uint8_t *stored_page(struct memory *memory, const struct extent *extent, uint64_t page)
+{
+	if (!extent_has_data(extent))
+		return zero_page;
+
+	const uint8_t *bytes = view_bytes(memory->view, extent);
+
+	return bytes ? bytes + (page - extent->first) * PAGE_BYTES : NULL;
+}
+
+/* Extends `changes` up to `end` over pages that nobody has written. */
+static void list_clean_pages(const struct memory *memory, struct extent_map *changes, uint64_t end)
+{
+	while (changes->pages < end) {
+		bool freed = pageset_has(&memory->freed, changes->pages);
+		uint64_t count = pageset_span(&memory->freed, changes->pages, end - changes->pages);
+
+		extents_append(changes, count, freed ? EXTENT_ZERO : EXTENT_UNCHANGED, 0);
+	}
+}
+
+/* KVM also logs pages that it only mapped writable, so each is compared before it is kept. */
+static int list_changes(struct memory *memory, struct extent_map *changes)
+{
+	uint64_t stored = 0;
+
+	for (struct page_run run = {0}; pageset_next(&memory->ram->dirty, &run);) {
+		struct extent old = {0};
+
+		list_clean_pages(memory, changes, run.first);
+		for (uint64_t page = run.first; page < run.first + run.count; page++) {
+			if (page >= extent_end(&old))
+				old = extents_at(map_of(memory), page, UINT32_MAX);
+
+			const uint8_t *before = stored_page(memory, &old, page);
+
+			if (!before)
+				return -errno;
+			if (!memcmp(page_at(memory, page), before, PAGE_BYTES))
+				extents_append(changes, 1, EXTENT_UNCHANGED, 0);
+			else if (extent_has_data(&old) && page_is_zero(page_at(memory, page)))
+				extents_append(changes, 1, EXTENT_ZERO, 0);
+			else
+				extents_append(changes, 1, 0, stored++);
+		}
+	}
+	list_clean_pages(memory, changes, map_of(memory)->pages);
+	return changes->failed ? -ENOMEM : 0;
+}
+
+static int bridge_gaps(struct extent_map *changes)
+{
+	struct extent_map bridged = {0};
+	uint64_t stored = 0;
+
+	for (size_t i = 0; i < changes->count; i++) {
+		const struct extent *change = &changes->extent[i];
+		bool keep = extent_has_data(change) || change->count <= FIRST_LAYER_BRIDGE;
+
+		extents_append(&bridged, change->count, keep ? 0 : change->layer, stored);
+		stored += keep ? change->count : 0;
+	}
+	extents_free(changes);
+	*changes = bridged;
+	return bridged.failed ? -ENOMEM : 0;
+}
+
+static int write_batch(int fd, struct iovec *parts, int count, uint64_t *offset)
+{
+	while (count) {
+		ssize_t n = pwritev(fd, parts, count, (off_t)*offset);
+
+		if (n < 0 && errno != EINTR)
+			return -errno;
+		while (n > 0) {
+			size_t step = min_u64((size_t)n, parts->iov_len);
+
+			parts->iov_base = (char *)parts->iov_base + step;
+			parts->iov_len -= step;
+			*offset += step;
+			n -= (ssize_t)step;
+			if (!parts->iov_len) {
+				parts++;
+				count--;
+			}
+		}
+	}
+	return 0;
+}
+
+int memory_seal(struct memory *memory, int fd, struct extent_map *changes)
+{
+	struct iovec parts[WRITE_BATCH];
+	uint64_t offset = 0;
+	int count = 0;
+	int rc = list_changes(memory, changes);
+
+	if (!rc && map_of(memory)->count == 1)
+		rc = bridge_gaps(changes);
+	for (size_t i = 0; !rc && i < changes->count; i++) {
+		const struct extent *change = &changes->extent[i];
+
+		if (extent_has_data(change))
+			parts[count++] = (struct iovec){page_at(memory, change->first),
+							change->count * PAGE_BYTES};
+		if (count == WRITE_BATCH || i + 1 == changes->count) {
+			rc = write_batch(fd, parts, count, &offset);
+			count = 0;
+		}
+	}
+	return rc;
+}
+
+void memory_commit(struct memory *memory)
+{
+	pageset_clear(&memory->ram->dirty);
+	pageset_clear(&memory->freed);
+}
+
+void memory_mark_differences(struct memory *memory, const struct content *target)
+{
+	for (uint64_t page = 0, count; page < map_of(memory)->pages; page += count) {
+		bool same;
+
+		count = content_compare(&memory->view->content, target, SPACE_MEMORY, page, &same);
+		if (!same)
+			pageset_add(&memory->ram->dirty, page, count);
+	}
+	for (struct page_run run = {0}; pageset_next(&memory->freed, &run);)
+		pageset_add(&memory->ram->dirty, run.first, run.count);
+}
+
+static int revert_extent(struct memory *memory, const struct extent *extent)
+{
+	if (extent->count >= SHORTEST_REMAP && !map_extent(memory, extent, extent_end(extent)))
+		return 0;
+	for (uint64_t page = extent->first; page < extent_end(extent); page++) {
+		const uint8_t *wanted = stored_page(memory, extent, page);
+
+		if (!wanted)
+			return -errno;
+		/* A page that is right already stays shared. */
+		if (memcmp(page_at(memory, page), wanted, PAGE_BYTES) != 0)
+			memcpy(page_at(memory, page), wanted, PAGE_BYTES);
+	}
+	return 0;
+}
+
+int memory_revert(struct memory *memory)
+{
+	for (struct page_run run = {0}; pageset_next(&memory->ram->dirty, &run);) {
+		for (uint64_t page = run.first, end = page + run.count; page < end;) {
+			struct extent part = extents_at(map_of(memory), page, end);
+			int rc = revert_extent(memory, &part);
+
+			if (rc)
+				return rc;
+			page += part.count;
+		}
+	}
+	memory_commit(memory);
+	return 0;
+}

@@ -1,0 +1,36 @@
+/*
+ * Guest RAM as a private top over a view: loading it, sealing what changed, and undoing that.
+ * The guest must be stopped, and KVM's log merged into ram->dirty, for all but memory_release.
+ */
+#pragma once
+
+#include "snapshot/view.h"
+#include "vmm/hw/ram.h"
+
+struct memory {
+	struct ram *ram;
+	struct view *view;
+	/* Given back by the guest since the last checkpoint: zeros, unless also in ram->dirty. */
+	struct pageset freed;
+};
+
+MUST_CHECK int memory_init(struct memory *memory, struct ram *ram, struct view *view);
+void memory_fini(struct memory *memory);
+
+/* Fills untouched RAM from the view. */
+MUST_CHECK int memory_load(struct memory *memory);
+
+/* Frees pages that the guest does not use. Merge KVM's log first, or they are read again later. */
+void memory_release(struct memory *memory, struct page_run pages);
+
+/* Writes the pages that differ from the view to `fd`, and lists them in `changes` as layer 0. */
+MUST_CHECK int memory_seal(struct memory *memory, int fd, struct extent_map *changes);
+/* Call this once the view holds what memory_seal wrote. */
+void memory_commit(struct memory *memory);
+
+/* Rollback, in two steps: before the view switches to `target`, and after. */
+void memory_mark_differences(struct memory *memory, const struct content *target);
+MUST_CHECK int memory_revert(struct memory *memory);
+
+/* Extents shorter than this are copied by memory_load; a mapping each would cost more. */
+#define MEMORY_SHORTEST_MAPPING 4

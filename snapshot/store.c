@@ -1,0 +1,312 @@
+#include "snapshot/store.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "vmm/base/fd.h"
+#include "vmm/base/text.h"
+
+#define ID_DIGITS 16
+
+/* The last one is made last, so that its presence vouches for the rest. */
+static const char *const folders[] = {"layers",    "manifests", "images",   "snapshots",
+				      "templates", "names",     "sandboxes"};
+
+static int make_folders(const char *path)
+{
+	char prefix[PATH_MAX];
+
+	text_copy(prefix, sizeof(prefix), path);
+	for (char *slash = prefix; (slash = strchr(slash + 1, '/'));) {
+		*slash = '\0';
+		mkdir(prefix, 0700);
+		*slash = '/';
+	}
+	return mkdir(path, 0700) && errno != EEXIST ? -errno : 0;
+}
+
+int store_open_at(struct store *store, const char *path, struct err *err)
+{
+	store->boot_id[0] = '\0';
+	store->dir = -1;
+
+	int rc = text_copy(store->path, sizeof(store->path), path);
+
+	if (!rc)
+		store->dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (!rc && store->dir < 0 && !(rc = make_folders(path)))
+		store->dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (!rc && store->dir < 0)
+		rc = -errno;
+	if (!rc && faccessat(store->dir, folders[ARRAY_LEN(folders) - 1], F_OK, 0))
+		for (size_t i = 0; !rc && i < ARRAY_LEN(folders); i++)
+			if (mkdirat(store->dir, folders[i], 0700) && errno != EEXIST)
+				rc = -errno;
+	if (rc) {
+		store_close(store);
+		return err_sys(err, rc, "cannot open the store %s (set by VMM_HOME)", path);
+	}
+	return 0;
+}
+
+int store_open(struct store *store, struct err *err)
+{
+	static const struct {
+		const char *variable, *suffix;
+	} choices[] = {{"VMM_HOME", ""}, {"XDG_STATE_HOME", "/vmm"}, {"HOME", "/.local/state/vmm"}};
+
+	store->dir = -1;
+	for (size_t i = 0; i < ARRAY_LEN(choices); i++) {
+		const char *base = getenv(choices[i].variable);
+		char path[PATH_MAX + 32];
+
+		if (base && *base) {
+			snprintf(path, sizeof(path), "%s%s", base, choices[i].suffix);
+			return store_open_at(store, path, err);
+		}
+	}
+	return err_set(err, ENOENT, "there is no folder for vmm's state (set VMM_HOME)");
+}
+
+void store_close(struct store *store)
+{
+	fd_close(&store->dir);
+}
+
+const char *store_boot_id(struct store *store)
+{
+	if (!store->boot_id[0]) {
+		SCOPED_FD fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+
+		memset(store->boot_id, 0, sizeof(store->boot_id));
+		/* With no way to tell boots apart, trust no unflushed file from another process. */
+		if (fd < 0 || fd_pread_all(fd, store->boot_id, BOOT_ID_BYTES - 1, 0))
+			snprintf(store->boot_id, sizeof(store->boot_id), "%016" PRIx64, new_id());
+	}
+	return store->boot_id;
+}
+
+static int lock(const struct store *store, int mode, uint64_t deadline, struct err *err)
+{
+	/* Opened anew, because a lock belongs to the open file and a fork would share it. */
+	SCOPED_FD fd = openat(store->dir, ".", O_RDONLY | O_CLOEXEC);
+
+	while (fd >= 0) {
+		if (!flock(fd, mode | (deadline ? LOCK_NB : 0)))
+			return fd_take(&fd);
+		if (errno == EWOULDBLOCK && monotonic_ns() < deadline)
+			usleep(2000);
+		else if (errno != EINTR)
+			break;
+	}
+	return err_sys(err, errno, "cannot lock the store %s", store->path);
+}
+
+int store_lock_shared(const struct store *store, struct err *err)
+{
+	return lock(store, LOCK_SH, 0, err);
+}
+
+int store_lock_exclusive(const struct store *store, uint64_t deadline, struct err *err)
+{
+	return lock(store, LOCK_EX, deadline, err);
+}
+
+struct store_path store_path(const char *folder, const char *name)
+{
+	struct store_path path;
+
+	if (snprintf(path.text, sizeof(path.text), "%s/%s", folder, name) >= (int)sizeof(path.text))
+		path.text[0] = '\0'; /* names nothing, where a cut one might name something else */
+	return path;
+}
+
+struct store_path store_id_path(const char *folder, uint64_t id, const char *suffix)
+{
+	struct store_path path;
+
+	snprintf(path.text, sizeof(path.text), "%s/%016" PRIx64 "%s", folder, id, suffix);
+	return path;
+}
+
+uint64_t store_parse_id(const char *name)
+{
+	return strspn(name, "0123456789abcdef") == ID_DIGITS ? strtoull(name, NULL, 16) : 0;
+}
+
+int store_check_name(const char *kind, const char *name, struct err *err)
+{
+	size_t len = 0;
+
+	while (isalnum((unsigned char)name[len]) ||
+	       (len && name[len] && strchr("._-:@+", name[len])))
+		len++;
+	if (!len || name[len] || len > NAME_MAX_CHARS)
+		return err_set(err, EINVAL,
+			       "'%.210s' is not a valid %s name (use up to %d letters, digits and "
+			       "._-:@+, starting with a letter or digit)",
+			       name, kind, NAME_MAX_CHARS);
+	return 0;
+}
+
+int store_check_new_name(const struct store *store, const char *name, bool is_image,
+			 struct err *err)
+{
+	int rc = store_check_name(is_image ? "image" : "snapshot", name, err);
+
+	if (rc)
+		return rc;
+	if (store_reference_id(store, store_path("snapshots", name).text))
+		return err_set(
+			err, EEXIST,
+			"a snapshot named %s already exists, and snapshots never change (pick "
+			"another name, or run: vmm snapshot rm %s)",
+			name, name);
+	if (!is_image && store_reference_id(store, store_path("images", name).text))
+		return err_set(err, EEXIST, "an image named %s already exists (pick another name)",
+			       name);
+	return 0;
+}
+
+int store_each(const struct store *store, const char *folder, store_visit_fn *visit, void *context)
+{
+	struct dirent **entries;
+	int count = scandirat(store->dir, folder, &entries, NULL, alphasort);
+	int rc = 0;
+
+	if (count < 0)
+		return -errno;
+	for (int i = 0; i < count; i++) {
+		const char *name = entries[i]->d_name;
+
+		if (!rc && strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
+			rc = visit(context, name);
+		free(entries[i]);
+	}
+	free(entries);
+	return rc;
+}
+
+int store_sync(const struct store *store, const char *path, struct err *err)
+{
+	SCOPED_FD fd = openat(store->dir, path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0 || fsync(fd))
+		return err_sys(err, errno, "cannot flush %s/%s", store->path, path);
+	return 0;
+}
+
+int store_read(const struct store *store, const char *path, struct manifest *manifest,
+	       struct err *err)
+{
+	SCOPED_BUF bytes = {0};
+	int rc = file_read(store->dir, path, &bytes, MANIFEST_MAX_BYTES);
+
+	if (rc == -ENOENT && store_reference_id(store, path))
+		return err_set(err, EBADMSG, "it is damaged: its manifest is missing");
+	if (rc)
+		return err_sys(err, rc, "cannot read %s/%s", store->path, path);
+	return manifest_decode(manifest, buf_slice(&bytes), err);
+}
+
+int store_load(struct store *store, const char *path, struct manifest *manifest, struct err *err)
+{
+	int rc = store_read(store, path, manifest, err);
+
+	if (rc || manifest->durable || !strcmp(manifest->boot_id, store_boot_id(store)))
+		return rc;
+	manifest_free(manifest);
+	return err_set(err, ESTALE,
+		       "the host restarted before it was flushed to disk, so it may be incomplete "
+		       "(vmm snapshot --sync waits for the flush)");
+}
+
+static int write_manifest(const struct store *store, const char *path, const struct buf *encoded,
+			  bool durably, struct err *err)
+{
+	if (encoded->failed)
+		return err_sys(err, ENOMEM, "cannot encode a manifest");
+
+	SCOPED_FD fd = openat(store->dir, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	int rc = fd < 0 ? -errno : fd_write_all(fd, encoded->data, encoded->len);
+
+	if (!rc && durably && fsync(fd))
+		rc = -errno;
+	if (rc && fd >= 0)
+		unlinkat(store->dir, path, 0);
+	return rc ? err_sys(err, rc, "cannot write a manifest in %s", store->path) : 0;
+}
+
+int store_add(struct store *store, struct manifest *manifest, struct buf *encoded, struct err *err)
+{
+	text_copy(manifest->boot_id, sizeof(manifest->boot_id), store_boot_id(store));
+	manifest_encode(manifest, encoded);
+	return write_manifest(store, store_id_path("manifests", manifest->id, "").text, encoded,
+			      false, err);
+}
+
+/* Temporary files all live in manifests/, where collection finds any that a crash left. */
+static int move_into_place(const struct store *store, const char *temporary, const char *path)
+{
+	int rc = renameat(store->dir, temporary, store->dir, path) ? -errno : 0;
+
+	if (rc)
+		unlinkat(store->dir, temporary, 0);
+	return rc;
+}
+
+int store_replace(const struct store *store, const struct manifest *manifest, struct err *err)
+{
+	struct store_path temporary = store_id_path("manifests", new_id(), ".tmp");
+	SCOPED_BUF encoded = {0};
+
+	manifest_encode(manifest, &encoded);
+
+	int rc = write_manifest(store, temporary.text, &encoded, true, err);
+
+	if (rc)
+		return rc;
+	rc = move_into_place(store, temporary.text,
+			     store_id_path("manifests", manifest->id, "").text);
+	if (rc)
+		return err_sys(err, rc, "cannot write a manifest in %s", store->path);
+	return store_sync(store, "manifests", err);
+}
+
+int store_refer(const struct store *store, const char *path, uint64_t id, bool replace,
+		struct err *err)
+{
+	bool nested = strchr(path, '/') != strrchr(path, '/');
+	struct store_path target =
+		store_id_path(nested ? "../../manifests" : "../manifests", id, "");
+	int rc;
+
+	if (replace) {
+		struct store_path temporary = store_id_path("manifests", new_id(), ".tmp");
+
+		rc = symlinkat(target.text, store->dir, temporary.text)
+			     ? -errno
+			     : move_into_place(store, temporary.text, path);
+	} else {
+		rc = symlinkat(target.text, store->dir, path) ? -errno : 0;
+	}
+	return rc ? err_sys(err, rc, "cannot create %s/%s", store->path, path) : 0;
+}
+
+uint64_t store_reference_id(const struct store *store, const char *path)
+{
+	char target[64];
+	ssize_t len = readlinkat(store->dir, path, target, sizeof(target) - 1);
+
+	if (len < ID_DIGITS)
+		return 0;
+	target[len] = '\0';
+	return store_parse_id(target + len - ID_DIGITS);
+}
