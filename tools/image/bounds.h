@@ -1,0 +1,18 @@
+/* What an import refuses. docs/images.md states the same figures. */
+#pragma once
+
+#include "vmm/base/util.h"
+
+/* The data of all entries, replaced ones too. The holes of sparse files do not count. */
+#define IMAGE_MAX_DATA_BYTES (128 * GIB)
+/* The length of one file, with its holes. */
+#define IMAGE_MAX_FILE_BYTES (8192 * GIB)
+/* Names of every type, replaced and implied ones too. They are all that is held in memory. */
+#define IMAGE_MAX_NAMES 2000000U
+#define IMAGE_MAX_DEPTH 256U
+
+/* These are Linux's and ext4's. */
+#define IMAGE_MAX_NAME_BYTES 255U
+#define IMAGE_MAX_TARGET_BYTES 4095U
+#define IMAGE_MAX_HARD_LINKS 65000U
+#define IMAGE_MAX_LINK_HOPS 40U
