@@ -1,12 +1,14 @@
 #include "tools/image/source.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "vmm/base/fd.h"
 
 #define READ_BYTES (256 * KIB)
 #define TAR_BLOCK_BYTES 512
+#define MAX_PADDING_BYTES (64 * MIB)
 
 static const char *library_message(const struct source *source)
 {
@@ -26,24 +28,46 @@ static int read_error(const struct source *source, struct err *err)
 		       library_message(source));
 }
 
-static int open_tar(struct source *source, const struct stat *status, struct err *err)
+/*
+ * zlib takes gzip off, and passes anything else through. libarchive's own gzip filter ignores the
+ * checksum, and would import damaged files without a word.
+ */
+static la_ssize_t read_stream(struct archive *archive, void *context, const void **data)
 {
-	struct archive *archive = source->archive = archive_read_new();
+	struct source *source = context;
+	int len = gzread(source->stream, source->buffer, READ_BYTES), status;
 
-	if (!archive)
-		return err_set(err, ENOMEM, "out of memory");
-	if (isatty(source->fd))
+	gzerror(source->stream, &status);
+	if (status == Z_ERRNO)
+		archive_set_error(archive, errno, "cannot read it");
+	else if (status != Z_OK)
+		archive_set_error(archive, EINVAL, "bad gzip data");
+	*data = source->buffer;
+	return status == Z_OK ? len : ARCHIVE_FATAL;
+}
+
+/* Takes *fd. */
+static int open_tar(struct source *source, int *fd, const struct stat *status, struct err *err)
+{
+	if (isatty(*fd))
 		return err_set(err, EINVAL, "it is a terminal (pipe a tar in, or name a file)");
+
+	struct archive *archive = source->archive = archive_read_new();
+	source->buffer = malloc(READ_BYTES);
+	if (!archive || !source->buffer || !(source->stream = gzdopen(*fd, "r")))
+		return err_set(err, ENOMEM, "out of memory");
+	fd_take(fd);
+	/* zlib copies nothing for a read of at least twice its buffer. */
+	gzbuffer(source->stream, READ_BYTES / 4);
 	if (S_ISREG(status->st_mode))
 		source->file_bytes = (uint64_t)status->st_size;
 
-	archive_read_support_filter_gzip(archive);
 	archive_read_support_filter_xz(archive);
 	archive_read_support_filter_zstd(archive);
 	archive_read_support_filter_bzip2(archive);
 	archive_read_support_format_tar(archive);
 	archive_read_support_format_empty(archive);
-	if (archive_read_open_fd(archive, source->fd, READ_BYTES) == ARCHIVE_OK)
+	if (archive_read_open(archive, source, NULL, read_stream, NULL) == ARCHIVE_OK)
 		return 0;
 	if (archive_errno(archive) != EILSEQ)
 		return read_error(source, err);
@@ -81,15 +105,15 @@ int source_open(struct source *source, const char *path, struct err *err)
 	struct stat status;
 
 	*source = (struct source){.entry = archive_entry_new()};
-	source->fd = is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-			      : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-	if (source->fd < 0 || fstat(source->fd, &status) < 0)
+	SCOPED_FD fd = is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+				: open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	if (fd < 0 || fstat(fd, &status) < 0)
 		return err_sys(err, errno, "cannot open it");
 	if (!source->entry)
 		return err_set(err, ENOMEM, "out of memory");
 	if (S_ISDIR(status.st_mode) && !is_stdin)
 		return open_directory(source, path, &status, err);
-	return open_tar(source, &status, err);
+	return open_tar(source, &fd, &status, err);
 }
 
 void source_close(struct source *source)
@@ -97,22 +121,24 @@ void source_close(struct source *source)
 	archive_entry_linkresolver_free(source->links);
 	archive_entry_free(source->entry);
 	archive_read_free(source->archive);
-	fd_close(&source->fd);
+	if (source->stream)
+		gzclose(source->stream);
+	free(source->buffer);
 }
 
 static int end_tar(struct source *source, struct err *err)
 {
 	int64_t end = archive_filter_bytes(source->archive, 0);
-	char padding[16 * KIB];
+	const void *padding;
+	la_ssize_t len = 1;
 
 	/* libarchive accepts a tar that stops between two entries, without the closing zeros. */
 	if (end > 0 && end - archive_read_header_position(source->archive) < TAR_BLOCK_BYTES)
 		return err_set(err, EILSEQ, "the archive is truncated: it has no end marker");
-	/* A program that writes to our pipe would otherwise die of SIGPIPE. */
-	if (lseek(source->fd, 0, SEEK_CUR) < 0)
-		while (read(source->fd, padding, sizeof(padding)) > 0)
-			continue;
-	return 0;
+	/* Reaches gzip's checksum, and spares the writer of a pipe its SIGPIPE. */
+	for (uint64_t total = 0; len > 0 && total < MAX_PADDING_BYTES; total += READ_BYTES)
+		len = read_stream(source->archive, source, &padding);
+	return len < 0 ? read_error(source, err) : 0;
 }
 
 static int next_in_tar(struct source *source, struct err *err)
@@ -155,6 +181,14 @@ static int detach_from_host(struct source *source, struct err *err)
 	return 0;
 }
 
+static int directory_error(const struct source *source, struct err *err)
+{
+	const char *path = archive_entry_pathname(source->entry);
+	int rc = read_error(source, err);
+
+	return path ? err_wrap(err, rc, "%.200s", path) : rc;
+}
+
 static int next_in_directory(struct source *source, struct err *err)
 {
 	struct archive_entry *entry = source->entry, *deferred;
@@ -162,12 +196,12 @@ static int next_in_directory(struct source *source, struct err *err)
 
 	if (status == ARCHIVE_EOF)
 		return 0;
-	if (status != ARCHIVE_OK || archive_read_disk_descend(source->archive) != ARCHIVE_OK) {
-		int rc = read_error(source, err);
-		const char *path = archive_entry_pathname(entry);
-
-		return path ? err_wrap(err, rc, "%.200s", path) : rc;
-	}
+	if (status != ARCHIVE_OK || archive_read_disk_descend(source->archive) != ARCHIVE_OK)
+		return directory_error(source, err);
+	/* libarchive would find this too, but it loses the cause. */
+	if (archive_entry_filetype(entry) == AE_IFDIR &&
+	    access(archive_entry_pathname(entry), R_OK | X_OK) < 0 && errno == EACCES)
+		return err_sys(err, errno, "cannot read %.200s", archive_entry_pathname(entry));
 
 	int rc = detach_from_host(source, err);
 	if (rc < 0)
@@ -201,6 +235,5 @@ int source_percent(const struct source *source)
 {
 	if (source->file_bytes == 0)
 		return -1;
-	return (int)min_u64(100, (uint64_t)archive_filter_bytes(source->archive, -1) * 100 /
-					 source->file_bytes);
+	return (int)min_u64(100, (uint64_t)gzoffset(source->stream) * 100 / source->file_bytes);
 }

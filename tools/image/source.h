@@ -3,15 +3,19 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <zlib.h>
 
 #include "vmm/base/buf.h"
 #include "vmm/base/err.h"
 
 struct source {
-	int fd;
 	struct archive *archive;
 	struct archive_entry *entry;
-	uint64_t file_bytes; /* of a tar in a regular file, or else 0 */
+
+	/* Of a tar. */
+	gzFile stream;
+	uint8_t *buffer;
+	uint64_t file_bytes; /* 0 if unknown */
 
 	/* Of a directory; `links` is NULL for a tar. */
 	struct archive_entry_linkresolver *links;

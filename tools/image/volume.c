@@ -12,7 +12,8 @@
 #define LARGEST_BLOCKS (IMAGE_MAX_DATA_BYTES / BLOCK_BYTES / 4 * 5)
 /* mke2fs's default. Growth repeats the groups, so it holds at every size. */
 #define BYTES_PER_INODE 16384
-#define LOG_GROUPS_PER_FLEX 4
+/* Linux recounts every group for each flex group that it adds, so few and large is cheap. */
+#define LOG_GROUPS_PER_FLEX 8
 #define BATCH_BLOCKS 64
 #define WRITEBACK_BLOCKS (8 * MIB / BLOCK_BYTES)
 
