@@ -97,8 +97,7 @@ enum agent_tag {
 	/* Commands that have started */
 	TAG_COMMAND = 20, /* the agent's number for it */
 	TAG_PID = 21,
-	TAG_ATTACHED = 22,      /* flag */
-	TAG_ALL_PROCESSES = 23, /* flag on AGENT_SIGNAL */
+	TAG_ATTACHED = 22, /* flag */
 
 	/* AGENT_EXIT */
 	TAG_OUTCOME = 30,   /* enum agent_outcome */

@@ -1,0 +1,10 @@
+/* From the initramfs to a root that programs can run in. For PID 1 of a guest only. */
+#pragma once
+
+#include "vmm/base/err.h"
+
+#define AGENT_CGROUP_ROOT "/sys/fs/cgroup"
+
+MUST_CHECK int agent_boot(struct err *err);
+/* How much memory commands may use together and still leave the kernel and the agent room. */
+uint64_t agent_memory_ceiling(void);

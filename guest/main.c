@@ -1,0 +1,97 @@
+/* The guest's PID 1. */
+#include <malloc.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/reboot.h>
+#include <sys/socket.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <linux/vm_sockets.h>
+
+#include "guest/boot.h"
+#include "guest/identity.h"
+#include "guest/server.h"
+#include "vmm/base/fd.h"
+
+#define HOOKS_DEADLINE_MS 10000
+
+static int listen_for_host(struct err *err)
+{
+	struct sockaddr_vm address = {
+		.svm_family = AF_VSOCK,
+		.svm_cid = VMADDR_CID_ANY,
+		.svm_port = AGENT_PORT,
+	};
+	SCOPED_FD fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) ||
+	    listen(fd, SOMAXCONN))
+		return err_sys(err, errno, "cannot listen on vsock");
+	return fd_take(&fd);
+}
+
+static void announce_ready(void)
+{
+	struct sockaddr_vm host = {
+		.svm_family = AF_VSOCK,
+		.svm_cid = VMADDR_CID_HOST,
+		.svm_port = AGENT_READY_PORT,
+	};
+
+	sync();
+
+	/*
+	 * The host answers at once, either way. A non-blocking connect would not wait for that, but
+	 * it would arm a timer that nothing cancels, and that would then fire in every clone.
+	 */
+	SCOPED_FD fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+	if (connect(fd, (struct sockaddr *)&host, sizeof(host)) && errno != ECONNRESET)
+		dprintf(STDERR_FILENO, "vmm-boot: the host did not answer: %m\n");
+}
+
+static int run(struct err *err)
+{
+	struct agent_identity identity;
+	int rc = agent_boot(err);
+
+	if (!rc)
+		rc = agent_identity_init(&identity, err);
+	if (rc)
+		return rc;
+
+	struct agent_config config = {
+		.listener = listen_for_host(err),
+		.etc = "/etc",
+		.hooks = "/etc/vmm/wake.d",
+		.scan_root = "/",
+		.cgroup_root = AGENT_CGROUP_ROOT,
+		.memory_ceiling = agent_memory_ceiling(),
+		.hooks_deadline_ms = HOOKS_DEADLINE_MS,
+		.wake = agent_identity_wake,
+		.ready = announce_ready,
+		.context = &identity,
+	};
+
+	return config.listener < 0 ? config.listener : agent_serve(&config, err);
+}
+
+int main(void)
+{
+	struct err err;
+
+	if (getpid() != 1) {
+		dprintf(STDERR_FILENO, "vmm-agent: this program runs only as a guest's init\n");
+		return EXIT_VMM_FAILED;
+	}
+	prctl(PR_SET_NAME, "vmm-agent");
+	/* Backlogs then return to the system when they are freed, and the heap stays small. */
+	mallopt(M_MMAP_THRESHOLD, 192 * KIB);
+	mallopt(M_TRIM_THRESHOLD, 512 * KIB);
+	run(&err);
+	dprintf(STDERR_FILENO, "vmm-agent: %s\n", err.text);
+	tcdrain(STDERR_FILENO);
+	reboot(RB_POWER_OFF);
+	return EXIT_VMM_FAILED;
+}

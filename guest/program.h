@@ -1,0 +1,28 @@
+/*
+ * The child's side of a launch: from just after the fork to execve. Everything that may wait for
+ * the disk happens here, so that the agent never does.
+ */
+#pragma once
+
+#include "guest/protocol.h"
+
+/* The most that a waiting child is sent: a new pipe is sure to take this much in one write. */
+#define AGENT_SPARE_REQUEST_BYTES (8 * KIB)
+
+struct agent_program_fds {
+	int in, out, err; /* on a terminal, all three are its slave side */
+	int status;       /* closes at execve; otherwise receives one FRAME_ERROR */
+};
+
+/* Runs what the checked AGENT_EXEC `request` asks for. `etc` holds passwd and group. */
+_Noreturn void agent_program_run(const char *etc, struct agent_program_fds fds,
+				 struct slice request);
+/* The same, but does what it can first, and then waits for the request on fds.in. */
+_Noreturn void agent_program_await(const char *etc, struct agent_program_fds fds);
+
+/* The environment that every program starts with. */
+#define AGENT_DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define AGENT_DEFAULT_LANG "LANG=C.UTF-8"
+
+/* Takes now the copy-on-write faults that a fork has left on the pages in constant use. */
+void agent_unshare_hot_pages(void);

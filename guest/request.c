@@ -1,0 +1,104 @@
+#include "guest/request.h"
+
+#include <signal.h>
+
+#define BIT(tag) (1ULL << (tag))
+#define STRING_TAGS                                                                                \
+	(BIT(TAG_HOSTNAME) | BIT(TAG_ARG) | BIT(TAG_ENV) | BIT(TAG_CWD) | BIT(TAG_USER) |          \
+	 BIT(TAG_PATH) | BIT(TAG_NEW_PATH) | BIT(TAG_NAME))
+#define TERMINAL_SIZE (BIT(TAG_ROWS) | BIT(TAG_COLUMNS))
+#define ACTOR (BIT(TAG_USER) | BIT(TAG_PRIVILEGED))
+
+static const struct shape {
+	uint16_t type;
+	uint64_t required, optional;
+} shapes[] = {
+	{AGENT_WAKE, 0,
+	 BIT(TAG_ENTROPY) | BIT(TAG_TIME_NS) | BIT(TAG_HOSTNAME) | BIT(TAG_GENERATION) |
+		 BIT(TAG_NO_HOOKS)},
+	{AGENT_EXEC, BIT(TAG_ARG),
+	 BIT(TAG_ENV) | BIT(TAG_CWD) | BIT(TAG_USER) | BIT(TAG_TIMEOUT_MS) | BIT(TAG_STDIN) |
+		 BIT(TAG_PTY) | TERMINAL_SIZE | BIT(TAG_DETACH)},
+	{AGENT_HELLO, 0, 0},
+	{AGENT_ATTACH, BIT(TAG_COMMAND), 0},
+	{AGENT_SIGNAL, BIT(TAG_SIGNAL), BIT(TAG_COMMAND)},
+	{AGENT_RESIZE, TERMINAL_SIZE, BIT(TAG_COMMAND)},
+	{AGENT_COMMANDS, 0, 0},
+	{AGENT_READ, BIT(TAG_PATH), ACTOR | BIT(TAG_OFFSET) | BIT(TAG_LENGTH)},
+	{AGENT_WRITE, BIT(TAG_PATH), ACTOR | BIT(TAG_OFFSET) | BIT(TAG_MODE) | BIT(TAG_PARENTS)},
+	{AGENT_STAT, BIT(TAG_PATH), ACTOR | BIT(TAG_FOLLOW)},
+	{AGENT_LIST, BIT(TAG_PATH), ACTOR | BIT(TAG_DEPTH)},
+	{AGENT_MKDIR, BIT(TAG_PATH), ACTOR | BIT(TAG_MODE) | BIT(TAG_PARENTS)},
+	{AGENT_MOVE, BIT(TAG_PATH) | BIT(TAG_NEW_PATH), ACTOR | BIT(TAG_PARENTS)},
+	{AGENT_REMOVE, BIT(TAG_PATH), ACTOR | BIT(TAG_RECURSIVE)},
+	{AGENT_GET_TREE, BIT(TAG_PATH), ACTOR},
+	{AGENT_PUT_TREE, BIT(TAG_PATH), ACTOR | BIT(TAG_NAME) | BIT(TAG_PARENTS)},
+	{AGENT_SCAN, 0, 0},
+};
+
+static uint64_t largest_value(uint16_t tag)
+{
+	switch (tag) {
+	case TAG_ROWS:
+	case TAG_COLUMNS:
+		return UINT16_MAX;
+	case TAG_SIGNAL:
+		return NSIG - 1;
+	case TAG_MODE:
+		return 07777;
+	case TAG_OFFSET:
+	case TAG_TIME_NS:
+		return INT64_MAX;
+	default:
+		return UINT64_MAX;
+	}
+}
+
+static bool value_is_valid(const struct field *field)
+{
+	if (field->tag == TAG_ENTROPY)
+		return true;
+	if (!(BIT(field->tag) & STRING_TAGS))
+		return field->value.len == 8 &&
+		       load_le64(field->value.data) <= largest_value(field->tag);
+
+	const char *text = value_str(field->value);
+
+	return text && (field->tag != TAG_ENV || (text[0] != '=' && strchr(text, '=')));
+}
+
+static int check_fields(const struct shape *shape, struct slice rest, struct err *err)
+{
+	uint64_t missing = shape->required;
+	struct field field;
+
+	while (field_next(&rest, &field)) {
+		if (field.tag >= 64 || !(BIT(field.tag) & (shape->required | shape->optional)))
+			return err_set(err, ENOTSUP,
+				       "this sandbox's agent knows no field %u in request 0x%x "
+				       "(start a new sandbox from an image)",
+				       field.tag, shape->type);
+		if (!value_is_valid(&field))
+			return err_set(err, EINVAL, "field %u of request 0x%x has an invalid value",
+				       field.tag, shape->type);
+		missing &= ~BIT(field.tag);
+	}
+	if (rest.len)
+		return err_set(err, EINVAL, "the fields of request 0x%x are malformed",
+			       shape->type);
+	if (missing)
+		return err_set(err, EINVAL, "request 0x%x lacks field %d", shape->type,
+			       __builtin_ctzll(missing));
+	return 0;
+}
+
+int agent_request_check(const struct frame *request, struct err *err)
+{
+	for (size_t i = 0; i < ARRAY_LEN(shapes); i++)
+		if (shapes[i].type == request->type)
+			return check_fields(&shapes[i], request->payload, err);
+	return err_set(
+		err, ENOTSUP,
+		"this sandbox's agent knows no request 0x%x (start a new sandbox from an image)",
+		request->type);
+}

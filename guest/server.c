@@ -1,0 +1,184 @@
+#include "guest/server.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <linux/vm_sockets.h>
+
+#include "guest/command.h"
+#include "guest/hooks.h"
+#include "guest/request.h"
+#include "vmm/base/fd.h"
+
+#define ACCEPT_RETRY_MS 100
+
+struct server {
+	const struct agent_config *config;
+	struct agent_events events;
+	struct agent_watch listener;
+	struct agent_timer accept_retry;
+	struct agent_cgroups cgroups;
+	struct agent_commands commands;
+	struct agent_hooks hooks;
+	struct agent_conn *waking; /* owed a reply when the hooks are done */
+};
+
+static void hooks_done(struct agent_hooks *hooks)
+{
+	struct server *server = CONTAINER_OF(hooks, struct server, hooks);
+
+	if (server->waking) {
+		frame_put(&server->waking->out, FRAME_OK, (struct slice){0});
+		agent_conn_serve_soon(server->waking);
+	}
+	server->waking = NULL;
+}
+
+static int wake(struct server *server, struct agent_conn *conn, struct slice payload,
+		struct err *err)
+{
+	struct fields request = fields_of(payload);
+
+	/* A snapshot may have caught an earlier wake-up half done. */
+	agent_hooks_abort(&server->hooks);
+
+	int rc = server->config->wake(server->config->context, &request, err);
+
+	if (rc)
+		return rc;
+	server->waking = conn;
+	if (agent_flag(&request, TAG_NO_HOOKS) || !agent_hooks_start(&server->hooks))
+		hooks_done(&server->hooks);
+	return 0;
+}
+
+static int hello(struct server *server, struct agent_conn *conn)
+{
+	size_t begun = frame_begin(&conn->out, FRAME_OK);
+
+	put_str(&conn->out, TAG_VERSION, VMM_VERSION);
+	put_u64(&conn->out, TAG_REVISION, AGENT_REVISION);
+	frame_end(&conn->out, begun);
+	agent_conn_finish(conn);
+	agent_commands_tidy(&server->commands);
+	return 0;
+}
+
+static int dispatch(struct server *server, struct agent_conn *conn, const struct frame *request,
+		    struct err *err)
+{
+	switch (request->type) {
+	case AGENT_HELLO:
+		return hello(server, conn);
+	case AGENT_WAKE:
+		return wake(server, conn, request->payload, err);
+	case AGENT_EXEC:
+	case AGENT_ATTACH:
+	case AGENT_SIGNAL:
+	case AGENT_RESIZE:
+	case AGENT_COMMANDS:
+		return agent_commands_serve(&server->commands, conn, request, err);
+	default:
+		return err_set(err, ENOTSUP, "the agent has no file requests");
+	}
+}
+
+static bool take_request(struct agent_conn *conn, const struct frame *request)
+{
+	struct server *server = conn->owner;
+	struct err err;
+
+	if (conn == server->waking)
+		return false;
+
+	int rc = agent_request_check(request, &err);
+
+	if (!rc)
+		rc = dispatch(server, conn, request, &err);
+	if (rc) {
+		conn->expects_input = request->type == AGENT_EXEC || request->type == AGENT_WRITE ||
+				      request->type == AGENT_PUT_TREE;
+		agent_conn_fail(conn, rc, err.text);
+	}
+	return true;
+}
+
+static void no_request_came(struct agent_conn *conn)
+{
+	struct server *server = conn->owner;
+
+	if (conn != server->waking)
+		agent_conn_finish(conn);
+}
+
+static void client_lost(struct agent_conn *conn)
+{
+	struct server *server = conn->owner;
+
+	if (conn == server->waking)
+		server->waking = NULL;
+}
+
+static void resume_accepting(struct agent_timer *timer)
+{
+	struct server *server = CONTAINER_OF(timer, struct server, accept_retry);
+
+	if (agent_watch_set(&server->events, &server->listener, EPOLLIN))
+		agent_timer_after(&server->events, timer, ACCEPT_RETRY_MS);
+}
+
+static void accept_client(struct agent_watch *watch, uint32_t events)
+{
+	static const struct agent_conn_ops ops = {
+		.frame = take_request,
+		.input_ended = no_request_came,
+		.lost = client_lost,
+	};
+	struct server *server = CONTAINER_OF(watch, struct server, listener);
+	struct sockaddr_vm peer = {0};
+	socklen_t size = sizeof(peer);
+	int fd = accept4(watch->fd, (struct sockaddr *)&peer, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	(void)events;
+	if (fd >= 0 && peer.svm_family == AF_VSOCK && peer.svm_cid != VMADDR_CID_HOST) {
+		close(fd); /* through vsock's loopback, any guest user could become root */
+	} else if (fd >= 0) {
+		agent_conn_open(&server->events, fd, &ops, server);
+	} else if (errno != EAGAIN && errno != ECONNABORTED) {
+		/* Out of descriptors or memory: the listener stays ready, and we must not spin. */
+		agent_watch_set(&server->events, watch, 0);
+		agent_timer_after(&server->events, &server->accept_retry, ACCEPT_RETRY_MS);
+	}
+}
+
+static void children_reaped(struct agent_events *events)
+{
+	agent_commands_reaped(&CONTAINER_OF(events, struct server, events)->commands);
+}
+
+int agent_serve(const struct agent_config *config, struct err *err)
+{
+	struct server server = {
+		.config = config,
+		.events = {.reaped = children_reaped},
+		.listener = {.fd = config->listener, .ready = accept_client},
+		.accept_retry = {.fire = resume_accepting},
+		.hooks = {.events = &server.events,
+			  .cgroups = &server.cgroups,
+			  .folder = config->hooks,
+			  .deadline_ms = config->hooks_deadline_ms,
+			  .done = hooks_done},
+	};
+	int rc = agent_events_init(&server.events, err);
+
+	if (!rc)
+		rc = agent_cgroups_init(&server.cgroups, config->cgroup_root,
+					config->memory_ceiling, err);
+	if (rc)
+		return rc;
+	agent_commands_init(&server.commands, &server.events, &server.cgroups, config->etc);
+	resume_accepting(&server.accept_retry);
+	if (config->ready)
+		config->ready();
+	agent_events_run(&server.events);
+}
