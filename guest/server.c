@@ -6,6 +6,7 @@
 #include <linux/vm_sockets.h>
 
 #include "guest/command.h"
+#include "guest/files.h"
 #include "guest/hooks.h"
 #include "guest/request.h"
 #include "vmm/base/fd.h"
@@ -64,6 +65,28 @@ static int hello(struct server *server, struct agent_conn *conn)
 	return 0;
 }
 
+/* A worker takes over the connection, with whatever is buffered in each direction. */
+static int start_worker(struct server *server, struct agent_conn *conn, const struct frame *request,
+			struct err *err)
+{
+	pid_t pid = fork();
+
+	if (pid < 0)
+		return err_sys(err, errno, "cannot start a process in the sandbox");
+	if (pid) {
+		agent_conn_drop(conn);
+		return 0;
+	}
+
+	struct agent_stream stream = {.fd = conn->watch.fd, .out = conn->out, .serves_peer = true};
+
+	fd_close_others(&stream.fd, 1);
+	buf_consume(&stream.out, conn->sent);
+	buf_append(&stream.in, conn->in.data + conn->taken, conn->in.len - conn->taken);
+	agent_files_serve(server->config, &stream, request);
+	_exit(0);
+}
+
 static int dispatch(struct server *server, struct agent_conn *conn, const struct frame *request,
 		    struct err *err)
 {
@@ -79,7 +102,7 @@ static int dispatch(struct server *server, struct agent_conn *conn, const struct
 	case AGENT_COMMANDS:
 		return agent_commands_serve(&server->commands, conn, request, err);
 	default:
-		return err_set(err, ENOTSUP, "the agent has no file requests");
+		return start_worker(server, conn, request, err);
 	}
 }
 

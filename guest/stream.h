@@ -9,6 +9,7 @@ struct agent_stream {
 	struct buf out;      /* append whole frames here */
 	struct buf in;
 	size_t taken;
+	bool serves_peer;  /* our work has no point once the peer has gone */
 	bool peer_listens; /* it speaks only to refuse, so stop sending as soon as it does */
 };
 
