@@ -51,5 +51,11 @@ static inline int err_code(int code)
 		wrap_code;                                                                         \
 	})
 
+/* Drops a must-check result on purpose. Say why at the call. */
+static inline void ignore_failure(int rc)
+{
+	(void)rc;
+}
+
 /* Prints "vmm: MESSAGE" as one harmless line on stderr, and returns EXIT_VMM_FAILED. */
 int err_report(const struct err *err);

@@ -1,0 +1,155 @@
+/* The vCPU threads: running the guest, parking, and noticing its end. */
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+
+#include "vmm/base/text.h"
+#include "vmm/kvm/arch.h"
+
+#define KICK_SIGNAL SIGUSR1
+#define STACK_BYTES (256 * KIB)
+
+static void on_kick(int signal_number)
+{
+	(void)signal_number; /* its only job is to interrupt KVM_RUN */
+}
+
+static void set_immediate_exit(struct vm *vm, uint8_t value)
+{
+	for (unsigned i = 0; i < vm->cpus; i++)
+		__atomic_store_n(&vm->vcpu[i].run->immediate_exit, value, __ATOMIC_SEQ_CST);
+}
+
+static void pause_locked(struct vm *vm)
+{
+	if (vm->pausing || !vm->threads_started)
+		return;
+	vm->pausing = true;
+	set_immediate_exit(vm, 1);
+	for (unsigned i = 0; i < vm->cpus; i++)
+		pthread_kill(vm->vcpu[i].thread, KICK_SIGNAL);
+}
+
+void vm_pause(struct vm *vm)
+{
+	pthread_mutex_lock(&vm->lock);
+	pause_locked(vm);
+	pthread_mutex_unlock(&vm->lock);
+}
+
+bool vm_is_paused(struct vm *vm)
+{
+	pthread_mutex_lock(&vm->lock);
+	bool paused = !vm->threads_started || (vm->pausing && vm->parked == vm->cpus);
+	pthread_mutex_unlock(&vm->lock);
+	return paused;
+}
+
+void vm_set_end(struct vm *vm, enum vm_end end, const char *detail)
+{
+	pthread_mutex_lock(&vm->lock);
+	if (vm->end == VM_ALIVE) {
+		vm->end = end;
+		text_copy(vm->end_detail, sizeof(vm->end_detail), detail);
+	}
+	pause_locked(vm);
+	pthread_mutex_unlock(&vm->lock);
+	fd_signal(vm->event_fd);
+}
+
+enum vm_end vm_get_end(struct vm *vm)
+{
+	pthread_mutex_lock(&vm->lock);
+	enum vm_end end = vm->end;
+	pthread_mutex_unlock(&vm->lock);
+	return end;
+}
+
+static void park_if_asked(struct vm *vm)
+{
+	pthread_mutex_lock(&vm->lock);
+	if (vm->pausing) {
+		if (++vm->parked == vm->cpus)
+			fd_signal(vm->event_fd);
+		while (vm->pausing)
+			pthread_cond_wait(&vm->resumed, &vm->lock);
+		vm->parked--;
+	}
+	pthread_mutex_unlock(&vm->lock);
+}
+
+static void crash(struct vcpu *vcpu, const char *what, unsigned long long code)
+{
+	char detail[sizeof(vcpu->vm->end_detail)];
+
+	snprintf(detail, sizeof(detail), "vCPU %u: %s %llu", vcpu->index, what, code);
+	vm_set_end(vcpu->vm, VM_CRASHED, detail);
+}
+
+static void handle_exit(struct vcpu *vcpu)
+{
+	struct kvm_run *run = vcpu->run;
+
+	if (run->exit_reason == KVM_EXIT_MMIO)
+		bus_dispatch(&vcpu->vm->mmio, run->mmio.phys_addr, run->mmio.data, run->mmio.len,
+			     run->mmio.is_write);
+	else if (run->exit_reason == KVM_EXIT_FAIL_ENTRY)
+		crash(vcpu, "the CPU refused its state, reason",
+		      run->fail_entry.hardware_entry_failure_reason);
+	else if (run->exit_reason == KVM_EXIT_INTERNAL_ERROR)
+		crash(vcpu, "KVM internal error", run->internal.suberror);
+	else if (!arch_handle_exit(vcpu))
+		crash(vcpu, "unexpected KVM exit", run->exit_reason);
+}
+
+static void *run_vcpu(void *argument)
+{
+	struct vcpu *vcpu = argument;
+
+	/*
+	 * An MMIO or port access is finished only by the next KVM_RUN, and its half-done state
+	 * cannot be saved. So a vCPU parks only after a KVM_RUN that ended without a new exit.
+	 */
+	for (;;) {
+		if (!ioctl(vcpu->fd, KVM_RUN, 0)) {
+			handle_exit(vcpu);
+			continue;
+		}
+		if (errno != EINTR && errno != EAGAIN)
+			crash(vcpu, "KVM_RUN failed with errno", (unsigned)errno);
+		park_if_asked(vcpu->vm);
+	}
+	return NULL;
+}
+
+static int start_threads(struct vm *vm, struct err *err)
+{
+	struct sigaction action = {.sa_handler = on_kick};
+	pthread_attr_t attributes;
+	int rc = 0;
+
+	sigaction(KICK_SIGNAL, &action, NULL);
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, STACK_BYTES);
+	for (unsigned i = 0; !rc && i < vm->cpus; i++)
+		rc = pthread_create(&vm->vcpu[i].thread, &attributes, run_vcpu, &vm->vcpu[i]);
+	pthread_attr_destroy(&attributes);
+	vm->threads_started = !rc;
+	return rc ? err_sys(err, rc, "cannot start a vCPU thread") : 0;
+}
+
+int vm_resume(struct vm *vm, struct err *err)
+{
+	int rc = 0;
+
+	pthread_mutex_lock(&vm->lock);
+	if (!vm->threads_started) {
+		rc = start_threads(vm, err);
+	} else if (vm->end == VM_ALIVE) {
+		vm->pausing = false;
+		set_immediate_exit(vm, 0);
+	}
+	pthread_mutex_unlock(&vm->lock);
+	pthread_cond_broadcast(&vm->resumed);
+	return rc;
+}

@@ -1,0 +1,137 @@
+#include "vmm/kvm/vm.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+#include "vmm/kvm/arch.h"
+
+int kvm_call(int fd, unsigned long request, const char *name, const void *argument, struct err *err)
+{
+	int result;
+
+	do
+		result = ioctl(fd, request, argument);
+	while (result < 0 && errno == EINTR);
+	return result < 0 ? err_sys(err, errno, "KVM refused %s", name) : result;
+}
+
+static int add_memory_slots(struct vm *vm, struct err *err)
+{
+	for (uint32_t i = 0; i < vm->ram->layout.count; i++) {
+		const struct ram_region *region = &vm->ram->layout.region[i];
+		struct kvm_userspace_memory_region slot = {
+			.slot = i,
+			.flags = KVM_MEM_LOG_DIRTY_PAGES,
+			.guest_phys_addr = region->start.value,
+			.memory_size = region->size,
+			.userspace_addr = (uintptr_t)ram_at(vm->ram, region->start, region->size),
+		};
+		int rc = KVM_CALL(vm->fd, KVM_SET_USER_MEMORY_REGION, &slot, err);
+
+		if (rc)
+			return rc;
+	}
+	return 0;
+}
+
+static int add_vcpus(struct vm *vm, struct err *err)
+{
+	int run_bytes = KVM_CALL(vm->kvm_fd, KVM_GET_VCPU_MMAP_SIZE, NULL, err);
+
+	if (run_bytes < 0)
+		return run_bytes;
+	for (unsigned i = 0; i < vm->cpus; i++) {
+		struct vcpu *vcpu = &vm->vcpu[i];
+
+		*vcpu = (struct vcpu){
+			.vm = vm, .index = i, .fd = ioctl(vm->fd, KVM_CREATE_VCPU, i)};
+		if (vcpu->fd >= 0)
+			vcpu->run = mmap(NULL, (size_t)run_bytes, PROT_READ | PROT_WRITE,
+					 MAP_SHARED, vcpu->fd, 0);
+		if (vcpu->fd < 0 || vcpu->run == MAP_FAILED)
+			return err_sys(err, errno, "cannot create vCPU %u", i);
+	}
+	return 0;
+}
+
+int vm_create(struct vm *vm, const struct vm_config *config, struct err *err)
+{
+	*vm = (struct vm){
+		.kvm_fd = config->kvm_fd,
+		.ram = config->ram,
+		.cpus = config->cpus,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.resumed = PTHREAD_COND_INITIALIZER,
+		.event_fd = eventfd(0, EFD_CLOEXEC),
+	};
+	if (vm->event_fd < 0)
+		return err_sys(err, errno, "cannot create an eventfd");
+	if (!vm->cpus || vm->cpus > VM_MAX_CPUS)
+		return err_set(err, EINVAL, "a machine has from 1 to %d vCPUs", VM_MAX_CPUS);
+	vm->fd = KVM_CALL(vm->kvm_fd, KVM_CREATE_VM, NULL, err);
+
+	/*
+	 * Slots come first, with their final flags: once there is an irqchip or an ioeventfd, a
+	 * slot change waits out an SRCU grace period, which takes milliseconds.
+	 */
+	int rc = vm->fd < 0 ? vm->fd : add_memory_slots(vm, err);
+
+	if (!rc)
+		rc = arch_create_vm(vm, err);
+	if (!rc)
+		rc = add_vcpus(vm, err);
+	return rc ? rc : arch_init_vcpus(vm, config, err);
+}
+
+int vm_irq_eventfd(struct vm *vm, unsigned irq, struct err *err)
+{
+	SCOPED_FD fd = eventfd(0, EFD_CLOEXEC);
+	struct kvm_irqfd request = {.fd = (uint32_t)fd, .gsi = irq};
+	int rc = fd < 0 ? err_sys(err, errno, "cannot create an eventfd")
+			: KVM_CALL(vm->fd, KVM_IRQFD, &request, err);
+
+	return rc ? rc : fd_take(&fd);
+}
+
+int vm_kick_eventfd(struct vm *vm, uint64_t address, struct err *err)
+{
+	SCOPED_FD fd = eventfd(0, EFD_CLOEXEC);
+	/* With no length, KVM need not decode the instruction that wrote. */
+	struct kvm_ioeventfd request = {.addr = address, .len = 0, .fd = fd};
+	int rc = fd < 0 ? err_sys(err, errno, "cannot create an eventfd")
+			: KVM_CALL(vm->fd, KVM_IOEVENTFD, &request, err);
+
+	return rc ? rc : fd_take(&fd);
+}
+
+int vm_attach(struct vm *vm, struct device_place place, bus_handler_fn *handle, void *device,
+	      struct err *err)
+{
+	int rc = bus_attach(place.is_port ? &vm->ports : &vm->mmio,
+			    (struct bus_range){place.address, place.size, handle, device});
+
+	return rc ? err_sys(err, rc, "cannot attach a device") : 0;
+}
+
+int vm_collect_dirty(struct vm *vm, struct err *err)
+{
+	uint64_t first_page = 0;
+
+	if (!vm->dirty_log)
+		vm->dirty_log = malloc(vm->ram->size / PAGE_BYTES / 8);
+	if (!vm->dirty_log)
+		return err_sys(err, ENOMEM, "cannot read KVM's log of changed pages");
+	for (uint32_t i = 0; i < vm->ram->layout.count; i++) {
+		struct kvm_dirty_log log = {.slot = i, .dirty_bitmap = vm->dirty_log};
+		uint64_t pages = vm->ram->layout.region[i].size / PAGE_BYTES;
+		int rc = KVM_CALL(vm->fd, KVM_GET_DIRTY_LOG, &log, err);
+
+		if (rc)
+			return rc;
+		pageset_add_bitmap(&vm->ram->dirty, first_page, vm->dirty_log, pages / 64);
+		first_page += pages;
+	}
+	return 0;
+}

@@ -1,0 +1,35 @@
+/* The CPU that a guest sees: the host's, less whatever a snapshot could not carry. */
+#pragma once
+
+#include <linux/kvm.h>
+
+#include "vmm/kvm/vm.h"
+
+#define CPU_MODEL_MAX_LEAVES 128
+
+/* The same for every vCPU: ids and topology are filled in when it is applied. */
+struct cpu_model {
+	uint32_t count;
+	struct kvm_cpuid_entry2 leaf[CPU_MODEL_MAX_LEAVES];
+};
+
+enum cpuid_register {
+	EAX,
+	EBX,
+	ECX,
+	EDX,
+};
+
+/* 0 for a leaf that the model lacks. */
+uint32_t cpu_model_word(const struct cpu_model *model, uint32_t function, uint32_t index,
+			enum cpuid_register reg);
+
+MUST_CHECK int cpu_model_of_host(struct cpu_model *model, int kvm_fd, struct err *err);
+MUST_CHECK int cpu_model_apply(const struct cpu_model *model, struct vcpu *vcpu, struct err *err);
+/* -ENOEXEC, naming them, if `host` lacks features that `wanted` has. */
+MUST_CHECK int cpu_model_check(const struct cpu_model *wanted, const struct cpu_model *host,
+			       struct err *err);
+
+/* Seven little-endian u32 a leaf: function, index, flags, EAX, EBX, ECX, EDX. */
+void cpu_model_encode(const struct cpu_model *model, struct buf *out);
+MUST_CHECK int cpu_model_decode(struct cpu_model *model, struct slice bytes);
