@@ -68,6 +68,12 @@ void content_copy(struct content *to, enum space space, const struct content *fr
 	}
 }
 
+void content_clone(struct content *to, const struct content *from)
+{
+	for (int space = 0; space < SPACE_COUNT; space++)
+		content_copy(to, space, from, from->map[space].pages);
+}
+
 int content_apply(struct content *to, enum space space, const struct content *parent,
 		  const struct extent_map *changes, struct layer sealed)
 {

@@ -40,6 +40,8 @@ void content_append(struct content *to, enum space space, uint64_t count, struct
 		    uint64_t file_page);
 void content_copy(struct content *to, enum space space, const struct content *from, uint64_t end);
 
+void content_clone(struct content *to, const struct content *from);
+
 /* Builds one map of `to` from `parent` and `changes`, in which layer 0 stands for `sealed`. */
 MUST_CHECK int content_apply(struct content *to, enum space space, const struct content *parent,
 			     const struct extent_map *changes, struct layer sealed);

@@ -234,8 +234,6 @@ void memory_mark_differences(struct memory *memory, const struct content *target
 		if (!same)
 			pageset_add(&memory->ram->dirty, page, count);
 	}
-	for (struct page_run run = {0}; pageset_next(&memory->freed, &run);)
-		pageset_add(&memory->ram->dirty, run.first, run.count);
 }
 
 static int revert_extent(struct memory *memory, const struct extent *extent)
@@ -256,6 +254,8 @@ static int revert_extent(struct memory *memory, const struct extent *extent)
 
 int memory_revert(struct memory *memory)
 {
+	for (struct page_run run = {0}; pageset_next(&memory->freed, &run);)
+		pageset_add(&memory->ram->dirty, run.first, run.count);
 	for (struct page_run run = {0}; pageset_next(&memory->ram->dirty, &run);) {
 		for (uint64_t page = run.first, end = page + run.count; page < end;) {
 			struct extent part = extents_at(map_of(memory), page, end);

@@ -70,8 +70,7 @@ int view_open(struct view *view, const struct store *store, const struct content
 	struct content copy = {0};
 	struct frame_fds fds = {0};
 
-	for (int space = 0; space < SPACE_COUNT; space++)
-		content_copy(&copy, space, content, content->map[space].pages);
+	content_clone(&copy, content);
 
 	int rc = view_open_missing(store, &view->content, &copy, &fds, err);
 

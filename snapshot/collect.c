@@ -1,0 +1,240 @@
+#include "snapshot/collect.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "snapshot/sandbox_dir.h"
+#include "snapshot/stamps.h"
+#include "vmm/base/fd.h"
+
+#define HOUSEKEEPING_WAIT_NS (500 * NS_PER_MS)
+
+void id_set_add(struct buf *set, uint64_t id)
+{
+	buf_append(set, &id, sizeof(id));
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+	uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
+
+	return (left > right) - (left < right);
+}
+
+void id_set_sort(struct buf *set)
+{
+	if (set->len)
+		qsort(set->data, set->len / sizeof(uint64_t), sizeof(uint64_t), compare_ids);
+}
+
+bool id_set_has(const struct buf *set, uint64_t id)
+{
+	return set->len && bsearch(&id, set->data, set->len / sizeof(id), sizeof(id), compare_ids);
+}
+
+struct walk {
+	const struct store *store;
+	const char *folder;
+	reference_visit_fn *visit;
+	void *context;
+};
+
+static int visit_if_reference(void *context, const char *name)
+{
+	const struct walk *walk = context;
+	struct store_path path = store_path(walk->folder, name);
+
+	return store_reference_id(walk->store, path.text) ? walk->visit(walk->context, path.text)
+							  : 0;
+}
+
+static int visit_sandbox(void *context, const char *id)
+{
+	struct walk walk = *(const struct walk *)context;
+	struct store_path folder = sandbox_folder(id);
+
+	walk.folder = folder.text;
+
+	int rc = store_each(walk.store, walk.folder, visit_if_reference, &walk);
+
+	return rc == -ENOENT || rc == -ENOTDIR ? 0 : rc; /* it has just been removed */
+}
+
+int store_each_reference(const struct store *store, reference_visit_fn *visit, void *context)
+{
+	static const char *const folders[] = {"images", "snapshots", "templates"};
+	struct walk walk = {store, NULL, visit, context};
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < ARRAY_LEN(folders); i++) {
+		walk.folder = folders[i];
+		rc = store_each(store, walk.folder, visit_if_reference, &walk);
+	}
+	return rc ? rc : store_each(store, "sandboxes", visit_sandbox, &walk);
+}
+
+static bool is_in(const char *path, const char *folder)
+{
+	return !strncmp(path, folder, strlen(folder));
+}
+
+void describe_reference(const char *path, struct err *what, struct err *removal)
+{
+	const char *name = strchr(path, '/') + 1;
+	int len = (int)strcspn(name, "/");
+	const char *kind = is_in(path, "images/")      ? "image"
+			   : is_in(path, "snapshots/") ? "snapshot"
+			   : is_in(path, "templates/") ? "template"
+						       : "sandbox";
+	bool is_sandbox = is_in(path, "sandboxes/");
+
+	err_format(what, 0, "%s %.*s", kind, len, name);
+	err_format(removal, 0, "vmm %s%srm %.*s", is_sandbox ? "" : kind, is_sandbox ? "" : " ",
+		   len, name);
+}
+
+struct marks {
+	struct store *store;
+	bool thorough;
+	struct buf images, manifests, layers;
+	int failure; /* the first reference that could not be followed */
+	struct err *err;
+	struct collection *removed;
+	const char *folder;
+	bool synced;
+};
+
+static bool is_spent_template(struct marks *marks, int rc, const struct manifest *template)
+{
+	if (rc)
+		return rc == -EBADMSG;
+	id_set_sort(&marks->images);
+	return !id_set_has(&marks->images, template->image_id) ||
+	       (!template->durable &&
+		strcmp(template->boot_id, store_boot_id(marks->store)) != 0) ||
+	       (marks->thorough && !stamps_are_current(buf_slice(&template->boot_files)));
+}
+
+static int mark(void *context, const char *path)
+{
+	struct marks *marks = context;
+	SCOPED_MANIFEST manifest = {0};
+	struct err cause, what, removal;
+	uint64_t id = store_reference_id(marks->store, path);
+
+	/* Hundreds of sandboxes may stand on one snapshot. */
+	if (is_in(path, "sandboxes/") && marks->manifests.len &&
+	    memmem(marks->manifests.data, marks->manifests.len, &id, sizeof(id)))
+		return 0;
+
+	int rc = store_read(marks->store, path, &manifest, &cause);
+
+	if (rc == -ENOENT)
+		return 0;
+	if (is_in(path, "templates/") && is_spent_template(marks, rc, &manifest) &&
+	    !unlinkat(marks->store->dir, path, 0))
+		return 0;
+	if (is_in(path, "images/"))
+		id_set_add(&marks->images, id);
+	id_set_add(&marks->manifests, id);
+	for (size_t i = 0; !rc && i < manifest.content.layer_count; i++)
+		id_set_add(&marks->layers, manifest.content.layer[i].id);
+	if (rc && !marks->failure) {
+		describe_reference(path, &what, &removal);
+		marks->failure =
+			err_set(marks->err, rc,
+				"cannot tell which layers %s needs, so all were kept: %s (to "
+				"give it up: %s)",
+				what.text, cause.text, removal.text);
+	}
+	return 0;
+}
+
+static int sync_sandbox(void *store, const char *id)
+{
+	struct err ignored;
+	int rc = store_sync(store, sandbox_folder(id).text, &ignored);
+
+	return rc == -ENOENT ? 0 : rc;
+}
+
+/* Or a power cut could bring back a reference, or an old manifest, whose files are gone. */
+static int sync_references(struct marks *marks)
+{
+	static const char *const folders[] = {"manifests", "images", "snapshots", "templates",
+					      "sandboxes"};
+	struct err ignored;
+	int rc = store_each(marks->store, "sandboxes", sync_sandbox, marks->store);
+
+	for (size_t i = 0; !rc && i < ARRAY_LEN(folders); i++)
+		rc = store_sync(marks->store, folders[i], &ignored);
+	marks->synced = !rc;
+	return rc;
+}
+
+static int sweep(void *context, const char *name)
+{
+	struct marks *marks = context;
+	const struct buf *needed =
+		is_in(marks->folder, "layers") ? &marks->layers : &marks->manifests;
+	struct store_path path = store_path(marks->folder, name);
+	uint64_t id = store_parse_id(name);
+	struct stat status;
+
+	if (!id || id_set_has(needed, id) ||
+	    fstatat(marks->store->dir, path.text, &status, AT_SYMLINK_NOFOLLOW))
+		return 0;
+
+	int rc = marks->synced ? 0 : sync_references(marks);
+
+	if (rc || unlinkat(marks->store->dir, path.text, 0))
+		return rc ? rc : -errno;
+	marks->removed->files++;
+	marks->removed->bytes += (uint64_t)status.st_blocks * 512;
+	return 0;
+}
+
+static int sweep_folder(struct marks *marks, const char *folder, struct buf *needed)
+{
+	marks->folder = folder;
+	id_set_sort(needed);
+	return store_each(marks->store, folder, sweep, marks);
+}
+
+int store_collect(struct store *store, bool thorough, uint64_t lock_deadline,
+		  struct collection *removed, struct err *err)
+{
+	struct marks marks = {.store = store, .thorough = thorough, .err = err, .removed = removed};
+
+	*removed = (struct collection){0};
+	sandbox_dir_sweep(store);
+
+	SCOPED_FD lock = store_lock_exclusive(store, lock_deadline, err);
+
+	if (lock < 0)
+		return lock;
+
+	int rc = store_each_reference(store, mark, &marks);
+
+	if (!rc && (marks.images.failed || marks.manifests.failed || marks.layers.failed))
+		rc = -ENOMEM;
+	if (!rc)
+		rc = sweep_folder(&marks, "manifests", &marks.manifests);
+	if (!rc && !marks.failure)
+		rc = sweep_folder(&marks, "layers", &marks.layers);
+	buf_free(&marks.images);
+	buf_free(&marks.manifests);
+	buf_free(&marks.layers);
+	return rc ? err_sys(err, rc, "cannot collect garbage in %s", store->path) : marks.failure;
+}
+
+void store_collect_if_free(struct store *store)
+{
+	struct collection removed;
+	struct err ignored; /* `vmm gc` reports what is wrong */
+
+	ignore_failure(store_collect(store, false, monotonic_ns() + HOUSEKEEPING_WAIT_NS, &removed,
+				     &ignored));
+}

@@ -1,0 +1,66 @@
+/*
+ * A sandbox's folder in the store, sandboxes/ID. Its keeper holds a lock on the folder for as
+ * long as it lives, so liveness never rests on a process id.
+ */
+#pragma once
+
+#include "snapshot/store.h"
+
+#define SANDBOX_ID_BYTES 13
+
+/* Files in the folder. */
+#define SANDBOX_SOCKET "socket"
+#define SANDBOX_CONSOLE "console.log"
+#define SANDBOX_OLD_CONSOLE "console.log.1"
+#define SANDBOX_PAUSED "paused"   /* a reference to the snapshot that it resumes from */
+#define SANDBOX_STOPPED "stopped" /* holds the reason */
+
+/* What a sandbox keeps for life, through pause and rollback. */
+struct sandbox_record {
+	char id[SANDBOX_ID_BYTES];
+	char name[NAME_BYTES]; /* may be "" */
+	char from[NAME_BYTES];
+	uint64_t cpus, memory, disk;
+	uint64_t created_ns;
+	uint64_t expires_ns;    /* on the wall clock; 0: never */
+	uint64_t idle_pause_ms; /* 0: never */
+};
+
+enum sandbox_state {
+	SANDBOX_IS_RUNNING, /* its keeper is alive, if perhaps starting or ending */
+	SANDBOX_IS_PAUSED,
+	SANDBOX_IS_STOPPED, /* the guest ended; it stays for its logs */
+	SANDBOX_IS_GONE,    /* removed, expired, or its keeper was killed */
+};
+
+struct store_path sandbox_folder(const char *id);
+struct store_path sandbox_file(const char *id, const char *file);
+void sandbox_new_id(char id[SANDBOX_ID_BYTES]);
+
+/* Makes the folder and claims the name. Returns the folder's descriptor, which holds the lock. */
+MUST_CHECK int sandbox_dir_create(const struct store *store, const struct sandbox_record *record,
+				  struct err *err);
+/* -EWOULDBLOCK if someone holds it, -ENOENT if there is no such sandbox. */
+MUST_CHECK int sandbox_dir_lock(const struct store *store, const char *id);
+/* Removes the folder and its name. */
+void sandbox_dir_remove(const struct store *store, const char *id);
+/* Removes what only a running sandbox needs. */
+void sandbox_dir_tidy(const struct store *store, const char *id);
+
+MUST_CHECK int sandbox_record_read(const struct store *store, const char *id,
+				   struct sandbox_record *record, struct err *err);
+/* Replaces the record in one step. */
+MUST_CHECK int sandbox_record_update(const struct store *store, const struct sandbox_record *record,
+				     struct err *err);
+
+/*
+ * Finds the state, and clears away a sandbox that is gone. If it is paused or stopped and `lock`
+ * is not NULL, *lock receives the folder's lock; otherwise -1.
+ */
+enum sandbox_state sandbox_dir_probe(const struct store *store, const char *id, int *lock);
+/* Probes every sandbox, and drops names that lead nowhere. */
+void sandbox_dir_sweep(const struct store *store);
+
+/* Takes an id or a name. */
+MUST_CHECK int sandbox_resolve(const struct store *store, const char *text,
+			       char id[SANDBOX_ID_BYTES], struct err *err);
