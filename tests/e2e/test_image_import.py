@@ -130,7 +130,7 @@ class Store:
         assert (result.returncode, result.stdout) == (125, b""), result.stderr
         assert [self.files(folder) for folder in folders] == before
         lines = result.stderr.decode().splitlines()
-        (line,) = (line for line in lines if not line.startswith("importing:"))
+        (line,) = (line for line in lines if not line.startswith("vmm: importing:"))
         return line
 
 

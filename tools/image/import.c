@@ -1,11 +1,13 @@
 #include "tools/image/import.h"
 
+#include <stdio.h>
+
 #include "tools/image/arch.h"
 #include "tools/image/bounds.h"
 #include "tools/image/content.h"
-#include "tools/image/progress.h"
 #include "tools/image/tree.h"
 #include "tools/image/xattrs.h"
+#include "vmm/base/progress.h"
 #include "vmm/base/text.h"
 
 /* Linux's device numbers have 12 and 20 bits. */
@@ -24,8 +26,16 @@ struct import {
 
 static void show_progress(struct import *import, const struct source *source)
 {
-	progress_update(&import->progress, import->tree.names_made, import->bytes_copied,
-			source_percent(source));
+	if (!progress_is_due(&import->progress))
+		return;
+
+	int percent = source_percent(source);
+	char share[16] = "";
+
+	if (percent >= 0)
+		snprintf(share, sizeof(share), " (%d%%)", percent);
+	progress_show(&import->progress, "importing: %u files, %s%s", import->tree.names_made,
+		      format_size(import->bytes_copied).text, share);
 }
 
 /* Goes by the header, so that a source that is too large is refused before it is read. */
@@ -197,7 +207,7 @@ int import_root(struct source *source, int fd, const char **arch, struct err *er
 	struct import import = {0};
 	int rc = volume_init(&import.volume, fd, err);
 
-	progress_init(&import.progress);
+	import.progress = progress_begin();
 	if (rc == 0)
 		rc = tree_init(&import.tree, &import.volume, err);
 	if (rc == 0)
@@ -210,7 +220,7 @@ int import_root(struct source *source, int fd, const char **arch, struct err *er
 		rc = volume_finish(&import.volume, err);
 	*arch = arch_winner(&import.arch_votes);
 
-	progress_fini(&import.progress);
+	progress_end(&import.progress);
 	tree_fini(&import.tree);
 	volume_fini(&import.volume);
 	return rc;

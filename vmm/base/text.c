@@ -178,3 +178,18 @@ int text_copy(char *to, size_t capacity, const char *from)
 	memcpy(to, from, len + 1);
 	return 0;
 }
+
+struct short_text format_time(uint64_t realtime_ns)
+{
+	time_t seconds = (time_t)(realtime_ns / NS_PER_S);
+	struct short_text out;
+	struct tm parts;
+
+	gmtime_r(&seconds, &parts);
+
+	size_t len = strftime(out.text, sizeof(out.text), "%Y-%m-%dT%H:%M:%S", &parts);
+
+	snprintf(out.text + len, sizeof(out.text) - len, ".%03uZ",
+		 (unsigned)(realtime_ns % NS_PER_S / NS_PER_MS));
+	return out;
+}

@@ -27,6 +27,8 @@ struct short_text {
 
 struct short_text format_size(uint64_t bytes);
 struct short_text format_duration(uint64_t ms);
+/* RFC 3339, in UTC, to the millisecond. */
+struct short_text format_time(uint64_t realtime_ns);
 
 /* Copies `from` whole, or returns -ENAMETOOLONG and leaves `to` empty. */
 int text_copy(char *to, size_t capacity, const char *from);
