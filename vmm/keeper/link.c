@@ -1,0 +1,307 @@
+#include "vmm/keeper/link.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "guest/protocol.h"
+#include "vmm/base/fd.h"
+#include "vmm/protocol/monitor.h"
+
+/* Most links carry a few small frames, so a buffer grows only once it has been filled. */
+#define FIRST_READ_BYTES KIB
+#define BULK_READ_BYTES (128 * KIB)
+
+struct link *link_create(int client)
+{
+	struct link *link = calloc(1, sizeof(*link));
+
+	if (link) {
+		link->client = client;
+		link->guest = -1;
+	} else {
+		fd_close(&client);
+	}
+	return link;
+}
+
+void link_destroy(struct link *link)
+{
+	fd_close(&link->client);
+	fd_close(&link->guest);
+	buf_free(&link->to_guest.bytes);
+	buf_free(&link->to_client.bytes);
+	free(link);
+}
+
+static bool flow_wants_input(const struct flow *flow)
+{
+	return !flow->ended && !flow->checked;
+}
+
+static void flow_read(struct flow *flow, int fd)
+{
+	struct buf *bytes = &flow->bytes;
+	size_t room = bytes->capacity > FIRST_READ_BYTES ? BULK_READ_BYTES : FIRST_READ_BYTES;
+	uint8_t *at = buf_reserve(bytes, room);
+	ssize_t n = at ? recv(fd, at, room, MSG_DONTWAIT) : 0;
+
+	if (n > 0)
+		bytes->len += (size_t)n;
+	else if (!n || (errno != EAGAIN && errno != EINTR))
+		flow->ended = true;
+	if (n == FIRST_READ_BYTES)
+		buf_reserve(bytes, BULK_READ_BYTES);
+}
+
+static void flow_write(struct flow *flow, int fd)
+{
+	ssize_t n = flow->checked && !flow->shut
+			    ? send(fd, flow->bytes.data, flow->checked, MSG_DONTWAIT | MSG_NOSIGNAL)
+			    : 0;
+
+	flow->shut |= n < 0 && errno != EAGAIN && errno != EINTR;
+	if (flow->shut)
+		n = (ssize_t)flow->checked;
+	if (n > 0) {
+		buf_consume(&flow->bytes, (size_t)n);
+		flow->checked -= (size_t)n;
+	}
+}
+
+static void flow_pass_on_end(struct flow *flow, int fd)
+{
+	if (flow->ended && !flow->checked && !flow->shut) {
+		shutdown(fd, SHUT_WR);
+		flow->shut = true;
+	}
+}
+
+static int next_unchecked(const struct flow *flow, struct frame *frame)
+{
+	if (flow->bytes.len == flow->checked)
+		return 0;
+
+	struct slice rest = {flow->bytes.data + flow->checked, flow->bytes.len - flow->checked};
+	int size = frame_peek(rest, AGENT_MAX_PAYLOAD, frame);
+	bool raw = size > 0 && frame->type >= AGENT_STDIN && frame->type <= AGENT_LAST_RAW;
+
+	return size > 0 && !raw && fields_of(frame->payload).bad ? -EBADMSG : size;
+}
+
+static bool is_stream_frame(uint16_t type)
+{
+	return type > AGENT_LAST_REQUEST && type <= AGENT_LAST_RAW;
+}
+
+static void finish(struct link *link)
+{
+	fd_close(&link->guest);
+	link->to_client.bytes.len = link->to_client.checked;
+	link->state = LINK_CLOSING;
+}
+
+static void send_own_frames(struct link *link)
+{
+	link->to_client.checked = link->to_client.bytes.len;
+	flow_write(&link->to_client, link->client);
+	if (link->to_client.bytes.failed ||
+	    (link->state == LINK_CLOSING && !link->to_client.checked))
+		link->state = LINK_DONE;
+}
+
+void link_fail(struct link *link, int code, const char *message)
+{
+	finish(link);
+	frame_put_error(&link->to_client.bytes, code, message);
+	send_own_frames(link);
+}
+
+void link_announce(struct link *link, const struct buf *fields)
+{
+	frame_put(&link->to_client.bytes, FRAME_OK, buf_slice(fields));
+	send_own_frames(link);
+}
+
+struct frame link_request(const struct link *link)
+{
+	struct frame request = {0};
+
+	return next_unchecked(&link->to_guest, &request) > 0 ? request : (struct frame){0};
+}
+
+static void drop_request(struct link *link)
+{
+	struct frame request;
+	int size = next_unchecked(&link->to_guest, &request);
+
+	buf_consume(&link->to_guest.bytes, size > 0 ? (size_t)size : 0);
+}
+
+static void refuse_client(struct link *link, int rc)
+{
+	if (rc == -EMSGSIZE)
+		link_fail(link, rc, "a frame's payload may be at most 1 MiB");
+	else if (rc == -EPROTONOSUPPORT)
+		link_fail(link, rc, "this sandbox speaks version 1 of the protocol");
+	else
+		link_fail(link, EPROTO, "the client sent a malformed or unexpected frame");
+}
+
+static void look_for_request(struct link *link)
+{
+	struct frame request;
+	int size = next_unchecked(&link->to_guest, &request);
+
+	if (size < 0)
+		refuse_client(link, size);
+	else if (size > 0)
+		link->state = LINK_WAITING;
+	else if (link->to_guest.ended)
+		link->state = LINK_DONE;
+}
+
+void link_reply(struct link *link, const struct buf *fields, enum link_state state)
+{
+	drop_request(link);
+	link->state = state;
+	link_announce(link, fields);
+	if (link->state == LINK_HOLDING)
+		look_for_request(link);
+}
+
+static void check_from_client(struct link *link)
+{
+	struct frame frame;
+	int size;
+
+	while ((size = next_unchecked(&link->to_guest, &frame)) > 0) {
+		if (!is_stream_frame(frame.type) && frame.type != AGENT_SIGNAL &&
+		    frame.type != AGENT_RESIZE && frame.type != FRAME_ERROR &&
+		    frame.type != FRAME_OK)
+			break;
+		link->to_guest.checked += (size_t)size;
+	}
+	if (size)
+		refuse_client(link, size);
+}
+
+static void check_from_agent(struct link *link)
+{
+	struct frame frame;
+	int size;
+
+	while ((size = next_unchecked(&link->to_client, &frame)) > 0) {
+		bool last = frame.type == FRAME_OK || frame.type == FRAME_ERROR ||
+			    frame.type == AGENT_EXIT;
+
+		if (!last && !is_stream_frame(frame.type))
+			break;
+		link->to_client.checked += (size_t)size;
+		if (last) {
+			finish(link);
+			return;
+		}
+	}
+	if (size)
+		link_fail(link, EPROTO, "the guest's agent sent a malformed frame");
+	else if (link->to_client.ended)
+		link_fail(link, ECONNRESET,
+			  link->farewell ? link->farewell
+					 : "the guest's agent closed the connection");
+}
+
+static void check_acceptance(struct link *link)
+{
+	uint8_t answer = 0;
+
+	if (recv(link->guest, &answer, 1, MSG_DONTWAIT) < 0 && errno == EAGAIN)
+		return;
+	if (answer != MONITOR_ACCEPTED) {
+		link_fail(link, ECONNREFUSED, "nothing in the guest listens on that vsock port");
+		return;
+	}
+	link->state = LINK_RAW;
+	link_announce(link, &(struct buf){0});
+}
+
+/* Checks what has arrived, and passes on as much as the other ends will take. */
+static void advance(struct link *link)
+{
+	if (link->state == LINK_FRAMES)
+		check_from_client(link);
+	if (link->state == LINK_FRAMES)
+		check_from_agent(link);
+	if (link->state == LINK_RAW) {
+		link->to_guest.checked = link->to_guest.bytes.len;
+		link->to_client.checked = link->to_client.bytes.len;
+	}
+	if (link->state == LINK_FRAMES || link->state == LINK_RAW) {
+		flow_write(&link->to_guest, link->guest);
+		flow_pass_on_end(&link->to_guest, link->guest);
+	}
+	flow_write(&link->to_client, link->client);
+	if (link->state == LINK_RAW)
+		flow_pass_on_end(&link->to_client, link->client);
+	if ((link->state == LINK_CLOSING && !link->to_client.checked) ||
+	    (link->state == LINK_RAW && link->to_client.shut && link->to_guest.shut))
+		link->state = LINK_DONE;
+}
+
+void link_connect(struct link *link, int guest, enum link_state state)
+{
+	struct frame request;
+
+	link->guest = guest;
+	link->state = state;
+	if (state == LINK_FRAMES)
+		link->to_guest.checked = (size_t)next_unchecked(&link->to_guest, &request);
+	else
+		drop_request(link);
+	advance(link);
+}
+
+static bool reads_client(const struct link *link)
+{
+	return (link->state == LINK_NEW || link->state == LINK_HOLDING ||
+		link->state == LINK_FRAMES || link->state == LINK_RAW) &&
+	       flow_wants_input(&link->to_guest);
+}
+
+void link_watch(const struct link *link, struct pollfd watch[2])
+{
+	short client = (short)((reads_client(link) ? POLLIN : 0) |
+			       (link->to_client.checked ? POLLOUT : 0));
+	short guest = (short)((flow_wants_input(&link->to_client) ? POLLIN : 0) |
+			      (link->to_guest.checked ? POLLOUT : 0));
+	/* A hang-up is reported whatever is asked for, so an end that must wait is left out. */
+	bool client_waits = link->state == LINK_RAW && !client;
+
+	watch[0] = (struct pollfd){client_waits ? -1 : link->client, client, 0};
+	watch[1] = (struct pollfd){guest ? link->guest : -1, guest, 0};
+}
+
+void link_service(struct link *link, const struct pollfd watch[2])
+{
+	bool client_gone = watch[0].revents & (POLLHUP | POLLERR);
+
+	if ((!watch[0].revents && !watch[1].revents) || link->state == LINK_DONE)
+		return;
+	if (watch[0].revents && reads_client(link))
+		flow_read(&link->to_guest, link->client);
+	if (watch[1].revents && link->state == LINK_DIALLING)
+		check_acceptance(link);
+	else if (watch[1].revents && link->guest >= 0 && flow_wants_input(&link->to_client))
+		flow_read(&link->to_client, link->guest);
+	if (link->state == LINK_NEW || link->state == LINK_HOLDING) {
+		look_for_request(link);
+		flow_write(&link->to_client, link->client);
+		return;
+	}
+	advance(link);
+	if (client_gone && link->state == LINK_RAW)
+		link->to_client.shut = true;
+	else if (client_gone && !reads_client(link))
+		link->state = LINK_DONE;
+	else if (link->state == LINK_RAW && link->to_client.shut && (watch[1].revents & POLLHUP))
+		link->state = LINK_DONE;
+}

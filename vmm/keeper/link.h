@@ -1,0 +1,57 @@
+/*
+ * One connection to a sandbox's socket, and the stream to the guest that serves it. Frames are
+ * passed on whole and only after a check, so the keeper can always end a stream with its own.
+ */
+#pragma once
+
+#include <poll.h>
+
+#include "vmm/protocol/control.h"
+
+/* Bytes on their way in one direction. */
+struct flow {
+	struct buf bytes;
+	size_t checked; /* how many may be passed on */
+	bool ended;     /* the source has sent its last */
+	bool shut;      /* the destination takes no more */
+};
+
+enum link_state {
+	LINK_NEW,      /* reading its request */
+	LINK_WAITING,  /* has a request that the keeper has yet to take up */
+	LINK_FRAMES,   /* relaying the agent protocol */
+	LINK_DIALLING, /* waiting for a guest port to accept */
+	LINK_RAW,      /* relaying bytes */
+	LINK_HOLDING,  /* holding a snapshot; see enum control_hold */
+	LINK_DEFERRED, /* its reply comes when the keeper gets that far */
+	LINK_CLOSING,  /* sending its last frames */
+	LINK_DONE,
+};
+
+struct link {
+	enum link_state state;
+	int client, guest;
+	struct flow to_guest, to_client;
+	const char *farewell; /* why the guest's end will close, if the keeper knows */
+	bool is_activity;     /* it counts against --idle-pause */
+	enum control_hold hold;
+	uint64_t held_id;
+};
+
+/* Takes `client`, which must be non-blocking. NULL if out of memory. */
+struct link *link_create(int client);
+void link_destroy(struct link *link);
+
+/* Fills two entries for poll, and acts on their results. */
+void link_watch(const struct link *link, struct pollfd watch[2]);
+void link_service(struct link *link, const struct pollfd watch[2]);
+
+/* The request of a link in LINK_WAITING. It stays valid until one of the calls below. */
+struct frame link_request(const struct link *link);
+/* Takes `guest`, and passes the request on to it (LINK_FRAMES) or drops the request. */
+void link_connect(struct link *link, int guest, enum link_state state);
+/* Answers the request, and moves to `state`. */
+void link_reply(struct link *link, const struct buf *fields, enum link_state state);
+void link_fail(struct link *link, int code, const char *message);
+/* Sends a frame that answers no request, and leaves the link as it is. */
+void link_announce(struct link *link, const struct buf *fields);

@@ -1,0 +1,213 @@
+/* Taking up clients' requests: passing them to the agent, or answering them here. */
+#include <unistd.h>
+
+#include "guest/protocol.h"
+#include "vmm/base/fd.h"
+#include "vmm/keeper/state.h"
+
+static int malformed(struct err *err)
+{
+	return err_set(err, EINVAL, "the request has a missing, malformed or unknown field");
+}
+
+/* An option that is not understood is refused, never ignored. `allowed` has a bit for each tag. */
+static bool has_only(const struct fields *in, uint64_t allowed)
+{
+	struct slice rest = in->all;
+
+	for (struct field field; field_next(&rest, &field);)
+		if (field.tag >= 64 || !(allowed >> field.tag & 1))
+			return false;
+	return true;
+}
+
+static int relay_to_agent(struct keeper *keeper, struct link *link, struct err *err)
+{
+	/* The connection of the wake-up takes one more request, which saves a round trip. */
+	int agent = keeper->agent >= 0 ? fd_take(&keeper->agent)
+				       : keeper_dial_guest(keeper, AGENT_PORT, false, err);
+
+	if (agent >= 0)
+		link_connect(link, agent, LINK_FRAMES);
+	return agent < 0 ? agent : 0;
+}
+
+static int serve_connect(struct keeper *keeper, struct link *link, struct fields *in,
+			 struct err *err)
+{
+	uint32_t port = (uint32_t)get_u64_max(in, CONTROL_PORT, UINT32_MAX);
+
+	if (in->bad)
+		return malformed(err);
+	if (port == AGENT_PORT)
+		return err_set(err, EPERM,
+			       "the agent is reached by its own requests, not as a port");
+
+	int guest = keeper_dial_guest(keeper, port, true, err);
+
+	if (guest >= 0)
+		link_connect(link, guest, LINK_DIALLING);
+	return guest < 0 ? guest : 0;
+}
+
+static int serve_status(struct keeper *keeper, struct link *link, struct fields *in,
+			struct err *err)
+{
+	SCOPED_BUF reply = {0};
+
+	(void)in;
+	(void)err;
+	put_u64(&reply, CONTROL_KEEPER_PID, (uint64_t)getpid());
+	put_u64(&reply, CONTROL_MONITOR_PID, (uint64_t)keeper->monitor.pid);
+	put_u64(&reply, CONTROL_GENERATION, keeper->generation);
+	link_reply(link, &reply, LINK_CLOSING);
+	return 0;
+}
+
+static int serve_remove(struct keeper *keeper, struct link *link, struct fields *in,
+			struct err *err)
+{
+	(void)in;
+	link->state = LINK_DEFERRED;
+	keeper_end(keeper, FATE_REMOVED, err_set(err, ESHUTDOWN, "the sandbox was removed"), err);
+	return 0;
+}
+
+static int serve_pause(struct keeper *keeper, struct link *link, struct fields *in, struct err *err)
+{
+	(void)in;
+	link->state = LINK_DEFERRED;
+	return keeper_pause(keeper, err);
+}
+
+static struct store_path hold_path(const struct keeper *keeper, uint64_t id)
+{
+	return store_id_path(keeper->chain.folder.text, id, ".hold");
+}
+
+static int serve_snapshot(struct keeper *keeper, struct link *link, struct fields *in,
+			  struct err *err)
+{
+	const struct manifest *made = &keeper->chain.head;
+	const char *name = get_str_or(in, CONTROL_NAME, NULL);
+	uint64_t hold = get_u64_or(in, CONTROL_HOLD, HOLD_NONE);
+	SCOPED_BUF reply = {0};
+	int rc = in->bad || hold > HOLD_UNDO ? malformed(err) : keeper_snapshot(keeper, name, err);
+
+	/* It is the head until this returns, so it cannot be collected in between. */
+	if (!rc && hold)
+		rc = store_refer(keeper->store, hold_path(keeper, made->id).text, made->id, false,
+				 err);
+	if (rc)
+		return rc;
+	link->hold = (enum control_hold)hold;
+	link->held_id = made->id;
+	put_u64(&reply, CONTROL_SNAPSHOT_ID, made->id);
+	put_u64(&reply, CONTROL_SEALED_BYTES, made->sealed_bytes);
+	link_reply(link, &reply, hold ? LINK_HOLDING : LINK_CLOSING);
+	return 0;
+}
+
+static void drop_hold(struct keeper *keeper, struct link *link)
+{
+	if (link->hold)
+		unlinkat(keeper->store->dir, hold_path(keeper, link->held_id).text, 0);
+	link->hold = HOLD_NONE;
+}
+
+static int serve_rollback(struct keeper *keeper, struct link *link, struct fields *in,
+			  struct err *err)
+{
+	const char *name = link->hold ? NULL : get_str(in, CONTROL_NAME);
+	int rc = in->bad ? malformed(err) : name ? store_check_name("snapshot", name, err) : 0;
+
+	if (rc)
+		return rc;
+
+	struct store_path target =
+		name ? store_path("snapshots", name) : hold_path(keeper, link->held_id);
+
+	rc = keeper_rollback(keeper, target.text, err);
+	drop_hold(keeper, link);
+	if (rc == -ENOENT && name)
+		return err_set(err, rc, "there is no snapshot %s (vmm snapshot ls lists them)",
+			       name);
+	if (rc)
+		return err_wrap(err, rc, "cannot roll back%s%s", name ? " to " : "",
+				name ? name : "");
+	link->state = LINK_DEFERRED; /* until the guest has woken */
+	return 0;
+}
+
+static int serve_keep(struct keeper *keeper, struct link *link, struct fields *in, struct err *err)
+{
+	(void)in;
+	if (!link->hold)
+		return err_set(err, EPROTO, "this connection holds no snapshot");
+	drop_hold(keeper, link);
+	link_reply(link, &(struct buf){0}, LINK_CLOSING);
+	return 0;
+}
+
+void keeper_release_hold(struct keeper *keeper, struct link *link)
+{
+	struct err err;
+	int rc = link->hold == HOLD_UNDO && keeper->stage != STAGE_ENDING
+			 ? keeper_rollback(keeper, hold_path(keeper, link->held_id).text, &err)
+			 : 0;
+
+	/* With nobody left to tell, half a change must not pass for all of it, or for none. */
+	if (rc)
+		keeper_end(keeper, FATE_STOPPED,
+			   err_wrap(&err, rc, "cannot undo an atomic command"), &err);
+	drop_hold(keeper, link);
+}
+
+static const struct request_kind {
+	uint16_t type;
+	bool needs_guest, while_holding;
+	uint64_t tags;
+	int (*serve)(struct keeper *keeper, struct link *link, struct fields *in, struct err *err);
+} kinds[] = {
+	{CONTROL_STATUS, false, false, 0, serve_status},
+	{CONTROL_REMOVE, false, false, 0, serve_remove},
+	{CONTROL_CONNECT, true, false, 1 << CONTROL_PORT, serve_connect},
+	{CONTROL_SNAPSHOT, true, false, 1 << CONTROL_NAME | 1 << CONTROL_HOLD, serve_snapshot},
+	{CONTROL_ROLLBACK, true, true, 1 << CONTROL_NAME, serve_rollback},
+	{CONTROL_PAUSE, true, false, 0, serve_pause},
+	{FRAME_OK, false, true, 0, serve_keep},
+};
+
+/* Leaves the link waiting if its request needs a guest that is not awake yet. */
+static int serve(struct keeper *keeper, struct link *link, struct err *err)
+{
+	struct frame request = link_request(link);
+	struct fields in = fields_of(request.payload);
+	bool awake = keeper->stage == STAGE_READY;
+
+	link->is_activity = request.type != CONTROL_STATUS;
+	if (request.type >= AGENT_HELLO && request.type <= AGENT_LAST_REQUEST &&
+	    request.type != AGENT_WAKE && !link->hold)
+		return awake ? relay_to_agent(keeper, link, err) : 0;
+	for (const struct request_kind *kind = kinds; kind < kinds + ARRAY_LEN(kinds); kind++) {
+		if (kind->type != request.type || (link->hold && !kind->while_holding))
+			continue;
+		if (!has_only(&in, kind->tags))
+			return malformed(err);
+		return awake || !kind->needs_guest ? kind->serve(keeper, link, &in, err) : 0;
+	}
+	return err_set(err, ENOTSUP, "frame type %#x is not a request that can be made here",
+		       request.type);
+}
+
+void keeper_serve_requests(struct keeper *keeper)
+{
+	for (size_t i = 0; i < keeper->link_count && keeper->stage != STAGE_ENDING; i++) {
+		struct link *link = keeper->link[i];
+		struct err err;
+		int rc = link->state == LINK_WAITING ? serve(keeper, link, &err) : 0;
+
+		if (rc)
+			link_fail(link, rc, err.text);
+	}
+}

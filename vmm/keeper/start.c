@@ -1,0 +1,142 @@
+/* From a launch to a running guest: the sandbox's folder, its socket and its monitor. */
+#include <inttypes.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "vmm/base/fd.h"
+#include "vmm/base/text.h"
+#include "vmm/keeper/state.h"
+
+#define BACKLOG 4096
+
+int keeper_listen(struct keeper *keeper, struct err *err)
+{
+	/* Relative to the sandbox's folder, so the store's path may be of any length. */
+	struct sockaddr_un address = {AF_UNIX, SANDBOX_SOCKET};
+
+	unlink(SANDBOX_SOCKET);
+	keeper->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (keeper->listener < 0 ||
+	    bind(keeper->listener, (struct sockaddr *)&address, sizeof(address)) ||
+	    listen(keeper->listener, BACKLOG))
+		return err_sys(err, errno, "cannot create the sandbox's socket in %s",
+			       keeper->store->path);
+	return 0;
+}
+
+/* A machine that has not run yet: empty memory, and the image at the start of a larger disk. */
+static int shape_image(const struct keeper *keeper, struct manifest *image, struct err *err)
+{
+	const struct sandbox_record *record = keeper->record;
+	struct extent_map *map = image->content.map;
+
+	if (image->cpus || record->disk < manifest_bytes(image, SPACE_DISK))
+		return err_set(err, EINVAL, "it needs a disk of at least %s (raise --disk)",
+			       format_size(manifest_bytes(image, SPACE_DISK)).text);
+	image->cpus = record->cpus;
+	extents_append(&map[SPACE_MEMORY], record->memory / PAGE_BYTES, EXTENT_ZERO, 0);
+	extents_append(&map[SPACE_DISK], record->disk / PAGE_BYTES - map[SPACE_DISK].pages,
+		       EXTENT_ZERO, 0);
+	return 0;
+}
+
+static int take_shape(struct keeper *keeper, struct manifest *snapshot, struct err *err)
+{
+	struct sandbox_record *record = keeper->record;
+	uint64_t memory = manifest_bytes(snapshot, SPACE_MEMORY);
+	uint64_t disk = manifest_bytes(snapshot, SPACE_DISK);
+
+	if (!snapshot->machine.len)
+		return err_set(err, EBADMSG, "it is damaged: it has no machine state");
+	if ((record->cpus && record->cpus != snapshot->cpus) ||
+	    (record->memory && record->memory != memory) || (record->disk && record->disk != disk))
+		return err_set(
+			err, EINVAL,
+			"a snapshot's size is fixed, and this one has %" PRIu64
+			" vCPU, %s of memory and %s of disk (leave out --cpus, --mem and --disk)",
+			snapshot->cpus, format_size(memory).text, format_size(disk).text);
+	record->cpus = snapshot->cpus;
+	record->memory = memory;
+	record->disk = disk;
+	if (!snapshot->tree)
+		snapshot->tree = new_id();
+	keeper->generation = snapshot->generation;
+	return 0;
+}
+
+static int open_source(struct keeper *keeper, struct handover *handover, struct err *err)
+{
+	SCOPED_FD lock = store_lock_shared(keeper->store, err);
+	SCOPED_MANIFEST source = {0};
+	int rc = lock < 0 ? lock
+			  : store_load(keeper->store, keeper->launch->source.text, &source, err);
+
+	if (!rc)
+		rc = keeper->launch->boot ? shape_image(keeper, &source, err)
+					  : take_shape(keeper, &source, err);
+	if (!rc && keeper->folder < 0)
+		keeper->folder = sandbox_dir_create(keeper->store, keeper->record, err);
+	if (rc || keeper->folder < 0)
+		return rc ? rc : keeper->folder;
+	keeper->console.folder = keeper->folder;
+	if (fchdir(keeper->folder))
+		return err_sys(err, errno, "cannot enter the sandbox's folder");
+	return chain_init(&keeper->chain, keeper->store, sandbox_folder(keeper->record->id),
+			  &source, source.id, handover, err);
+}
+
+static int send_start(struct keeper *keeper, const struct handover *handover, struct err *err)
+{
+	const struct manifest *head = &keeper->chain.head;
+	struct start_message start = {.fds = handover->fds};
+
+	put_bytes(&start.fields, MONITOR_MANIFEST, handover->manifest.data, handover->manifest.len);
+	put_u64(&start.fields, MONITOR_HANDOVER_FDS, handover->fds.count);
+	if (keeper->launch->boot)
+		start_add_boot(&start, keeper->launch->boot);
+	else
+		put_u64(&start.fields, MONITOR_SAVED_HERE,
+			!head->imported && !strcmp(head->boot_id, store_boot_id(keeper->store)));
+	return start_send(&start, &keeper->monitor, head->cpus, keeper->record->memory, err);
+}
+
+static int await_start(struct keeper *keeper, struct err *err)
+{
+	SCOPED_BUF storage = {0};
+	struct phases phases;
+	struct fields reply;
+	int rc = keeper_await(keeper, &storage, &reply, err);
+
+	if (rc)
+		return rc;
+	get_exact(&reply, MONITOR_PHASES, &phases, sizeof(phases));
+	for (int phase = PHASE_MONITOR; phase <= PHASE_STATE; phase++)
+		keeper->launch->phases.ended_ns[phase] = phases.ended_ns[phase];
+	return 0;
+}
+
+int keeper_start(struct keeper *keeper, struct err *err)
+{
+	struct handover handover = {0};
+	/* First, so that it starts up while the store is read. */
+	int rc = monitor_spawn(&keeper->monitor, keeper->record->id, err);
+
+	if (!rc)
+		rc = open_source(keeper, &handover, err);
+	phase_end(&keeper->launch->phases, PHASE_STORE);
+	if (!rc)
+		rc = send_start(keeper, &handover, err);
+	handover_free(&handover);
+	if (!rc)
+		rc = keeper_listen(keeper, err);
+	if (!rc)
+		rc = await_start(keeper, err);
+	if (rc)
+		return rc;
+	if (keeper->launch->boot)
+		keeper_begin_boot(keeper);
+	else
+		keeper_begin_wake(keeper);
+	return 0;
+}

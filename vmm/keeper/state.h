@@ -1,0 +1,105 @@
+/* What the keeper's files share. The keeper has one thread. */
+#pragma once
+
+#include "snapshot/chain.h"
+#include "vmm/keeper/console.h"
+#include "vmm/keeper/link.h"
+#include "vmm/keeper/spawn.h"
+
+/* Further clients wait in the socket's backlog. */
+#define MAX_LINKS 512
+
+enum keeper_stage {
+	STAGE_BOOTING,
+	STAGE_WAKING, /* requests are held */
+	STAGE_READY,
+	STAGE_ENDING,
+};
+
+/* What is left of the sandbox when its keeper exits. */
+enum keeper_fate {
+	FATE_REMOVED,
+	FATE_STOPPED,
+	FATE_PAUSED,
+};
+
+/* Flushing, compaction and collection, done by a child process. */
+struct chores {
+	struct buf unflushed; /* snapshot ids */
+	unsigned checkpoints_since_collection;
+	uint64_t due; /* on monotonic_ns; 0: nothing to do */
+	pid_t worker;
+	int worker_fd; /* a pidfd */
+};
+
+struct keeper {
+	struct launch *launch;
+	struct store *store;
+	struct sandbox_record *record;
+	int folder, listener, signals;
+	int owner;   /* a pidfd for the process that the sandbox ends with, or -1 */
+	int starter; /* the client that waits for the start, or -1 once it has been answered */
+	struct chain chain;
+	struct monitor_process monitor;
+	struct console_log console;
+	struct chores chores;
+	struct link *link[MAX_LINKS];
+	size_t link_count;
+
+	enum keeper_stage stage;
+	uint64_t stage_deadline;
+	uint64_t generation;
+	int agent; /* the connection that carries the wake-up, and then the next request */
+	uint64_t wake_sent_ns;
+	bool clock_resent;
+	uint64_t idle_since_ns;
+	int disk_error;
+
+	enum keeper_fate fate;
+	int end_code;
+	struct err end_reason;
+};
+
+/* keeper.c. The first end counts. It stops the guest at once; the rest follows in the loop. */
+void keeper_end(struct keeper *keeper, enum keeper_fate fate, int code, const struct err *reason);
+/* Takes `client`. NULL if there is no room. */
+struct link *keeper_add_link(struct keeper *keeper, int client);
+
+/* start.c */
+MUST_CHECK int keeper_start(struct keeper *keeper, struct err *err);
+MUST_CHECK int keeper_listen(struct keeper *keeper, struct err *err);
+
+/* channel.c. When the monitor itself fails, these end the sandbox. */
+MUST_CHECK int keeper_send(struct keeper *keeper, uint16_t type, const struct buf *fields,
+			   const struct frame_fds *fds, struct err *err);
+/* Waits for FRAME_OK, whose fields then live in `storage`. */
+MUST_CHECK int keeper_await(struct keeper *keeper, struct buf *storage, struct fields *reply,
+			    struct err *err);
+void keeper_read_event(struct keeper *keeper);
+/* Returns a stream to a port of the guest. */
+MUST_CHECK int keeper_dial_guest(struct keeper *keeper, uint32_t port, bool announce,
+				 struct err *err);
+
+/* wake.c */
+void keeper_begin_boot(struct keeper *keeper);
+void keeper_begin_wake(struct keeper *keeper);
+void keeper_read_wake_reply(struct keeper *keeper);
+void keeper_stage_timed_out(struct keeper *keeper);
+
+/* requests.c */
+void keeper_serve_requests(struct keeper *keeper);
+/* For a link that is about to be destroyed. */
+void keeper_release_hold(struct keeper *keeper, struct link *link);
+
+/* snapshots.c */
+/* `name` may be NULL. The snapshot is then the chain's head. */
+MUST_CHECK int keeper_snapshot(struct keeper *keeper, const char *name, struct err *err);
+MUST_CHECK int keeper_rollback(struct keeper *keeper, const char *reference, struct err *err);
+MUST_CHECK int keeper_pause(struct keeper *keeper, struct err *err);
+
+/* chores.c */
+void chores_note_checkpoint(struct keeper *keeper);
+void chores_start(struct keeper *keeper);
+void chores_reap(struct keeper *keeper);
+/* Does what is left, in this process. */
+void chores_finish(struct keeper *keeper);

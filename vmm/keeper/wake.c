@@ -1,0 +1,143 @@
+/* Every boot, restore and rollback ends with a wake-up: fresh entropy, the time and an identity. */
+#include <ctype.h>
+#include <unistd.h>
+
+#include "guest/protocol.h"
+#include "vmm/base/deadline.h"
+#include "vmm/base/fd.h"
+#include "vmm/base/text.h"
+#include "vmm/keeper/state.h"
+
+#define BOOT_MS 300000
+#define WAKE_MS 60000
+#define ENTROPY_BYTES 64
+#define HOSTNAME_MAX_CHARS 63
+#define REPLY_MAX_BYTES (4 * KIB)
+/* After a wake-up slower than this, the time that it carried may be stale, and is sent again. */
+#define SLOW_WAKE_NS (200 * NS_PER_MS)
+
+static void give_up(struct keeper *keeper, int code, struct err *err)
+{
+	if (keeper->disk_error)
+		err_format(err, keeper->disk_error, "%s, after its disk failed", err->text);
+	keeper_end(keeper, FATE_STOPPED, code, err);
+}
+
+void keeper_begin_boot(struct keeper *keeper)
+{
+	keeper->stage = STAGE_BOOTING;
+	keeper->stage_deadline = deadline_after_ms(BOOT_MS);
+}
+
+void keeper_stage_timed_out(struct keeper *keeper)
+{
+	struct err err;
+
+	if (keeper->stage == STAGE_BOOTING)
+		err_format(&err, 0,
+			   "the guest's agent did not start within %s (the kernel needs ACPI, "
+			   "virtio-mmio and vsock; watch it with: vmm boot --kernel %s)",
+			   format_duration(deadline_scaled_ms(BOOT_MS)).text,
+			   keeper->launch->boot->kernel_name);
+	else
+		err_format(&err, 0, "the guest's agent did not wake up within %s",
+			   format_duration(deadline_scaled_ms(WAKE_MS)).text);
+	give_up(keeper, ETIMEDOUT, &err);
+}
+
+/* The sandbox's name where that is a valid host name, and otherwise its id. */
+static const char *hostname_of(const struct sandbox_record *record)
+{
+	size_t len = 0;
+
+	while (isalnum((unsigned char)record->name[len]) || record->name[len] == '-')
+		len++;
+	return len && len <= HOSTNAME_MAX_CHARS && !record->name[len] ? record->name : record->id;
+}
+
+static int send_wake(struct keeper *keeper, bool clock_only, struct err *err)
+{
+	SCOPED_BUF wake = {0};
+
+	if (!clock_only) {
+		uint8_t entropy[ENTROPY_BYTES];
+
+		random_bytes(entropy, sizeof(entropy));
+		put_bytes(&wake, TAG_ENTROPY, entropy, sizeof(entropy));
+		put_str(&wake, TAG_HOSTNAME, hostname_of(keeper->record));
+		put_u64(&wake, TAG_GENERATION, keeper->generation);
+	}
+	if (clock_only || keeper->launch->no_hooks)
+		put_u64(&wake, TAG_NO_HOOKS, 1);
+	put_u64(&wake, TAG_TIME_NS, clock_ns(CLOCK_REALTIME));
+	keeper->wake_sent_ns = monotonic_ns();
+	keeper->clock_resent = clock_only;
+
+	int rc = frame_send(keeper->agent, AGENT_WAKE, buf_slice(&wake), keeper->stage_deadline);
+
+	/* A connection that has closed is reported when its reply is read. */
+	return rc && rc != -EPIPE ? err_sys(err, rc, "cannot wake the guest's agent") : 0;
+}
+
+void keeper_begin_wake(struct keeper *keeper)
+{
+	struct err err;
+
+	if (keeper->stage == STAGE_ENDING)
+		return;
+	keeper->stage = STAGE_WAKING;
+	keeper->stage_deadline = deadline_after_ms(WAKE_MS);
+	keeper->generation += !keeper->launch->boot;
+	fd_close(&keeper->agent);
+	keeper->agent = keeper_dial_guest(keeper, AGENT_PORT, false, &err);
+
+	int rc = keeper->agent < 0 ? keeper->agent : send_wake(keeper, false, &err);
+
+	if (rc)
+		give_up(keeper, rc, &err);
+}
+
+static void answer_starter(struct keeper *keeper)
+{
+	SCOPED_BUF reply = {0};
+
+	/* Only now is the pause spent: a resume that fails must leave it to be tried again. */
+	if (keeper->launch->folder_lock >= 0)
+		unlinkat(keeper->folder, SANDBOX_PAUSED, 0);
+	phase_end(&keeper->launch->phases, PHASE_WAKE);
+	put_bytes(&reply, CONTROL_PHASES, &keeper->launch->phases, sizeof(struct phases));
+
+	struct link *link = keeper_add_link(keeper, fd_take(&keeper->starter));
+
+	if (link)
+		link_announce(link, &reply);
+}
+
+void keeper_read_wake_reply(struct keeper *keeper)
+{
+	SCOPED_BUF storage = {0};
+	struct frame reply;
+	struct err err;
+	int rc = frame_receive(keeper->agent, &storage, REPLY_MAX_BYTES, &reply,
+			       keeper->stage_deadline);
+
+	if (rc)
+		err_sys(&err, rc, "the guest's agent did not answer its wake-up");
+	else if (reply.type != FRAME_OK)
+		rc = err_wrap(&err, frame_error(&reply, &err),
+			      "the guest's agent could not wake up");
+	else if (!keeper->clock_resent && monotonic_ns() - keeper->wake_sent_ns > SLOW_WAKE_NS &&
+		 !(rc = send_wake(keeper, true, &err)))
+		return;
+	if (rc) {
+		give_up(keeper, rc, &err);
+		return;
+	}
+	keeper->stage = STAGE_READY;
+	keeper->idle_since_ns = monotonic_ns();
+	if (keeper->starter >= 0)
+		answer_starter(keeper);
+	for (size_t i = 0; i < keeper->link_count; i++)
+		if (keeper->link[i]->state == LINK_DEFERRED)
+			link_reply(keeper->link[i], &(struct buf){0}, LINK_CLOSING);
+}

@@ -1,0 +1,92 @@
+/* The monitor's side of checkpoint and rollback. */
+#include "vmm/monitor/state.h"
+
+static void put_changes(struct buf *out, uint16_t tag, const struct extent_map *map)
+{
+	size_t begun = put_begin(out, tag);
+
+	extents_encode(map, out);
+	put_end(out, begun);
+}
+
+static int seal(struct monitor *monitor, int layer_fd, struct buf *reply, struct err *err)
+{
+	struct changes changes = {0};
+	size_t begun = put_begin(reply, MONITOR_MACHINE);
+	int rc = monitor_save(monitor, reply, err);
+
+	put_end(reply, begun);
+	if (!rc)
+		rc = live_seal(&monitor->live, layer_fd, &changes, err);
+	put_changes(reply, MONITOR_MEMORY_CHANGES, &changes.map[SPACE_MEMORY]);
+	put_changes(reply, MONITOR_DISK_CHANGES, &changes.map[SPACE_DISK]);
+	put_u64(reply, MONITOR_TOP_SEALED, changes.top_sealed);
+	changes_free(&changes);
+	return rc;
+}
+
+int monitor_checkpoint(struct monitor *monitor, struct request *request, struct err *err)
+{
+	SCOPED_BUF reply = {0};
+	int rc = request->fds.count == 1
+			 ? monitor_stop(monitor, err)
+			 : err_sys(err, EMFILE, "the monitor cannot take a new layer");
+	bool stopped = !rc;
+
+	if (stopped)
+		rc = seal(monitor, request->fds.fd[0], &reply, err);
+	frame_fds_close(
+		&request->fds); /* before the reply: the keeper checks that no writer is left */
+	if (!rc) {
+		monitor_send(FRAME_OK, &reply);
+		return 0;
+	}
+	monitor_send_error(rc, err);
+	return stopped ? monitor_resume(monitor, err) : 0;
+}
+
+int monitor_commit(struct monitor *monitor, struct request *request, struct err *err)
+{
+	SCOPED_MANIFEST manifest = {0};
+	int rc = manifest_decode(&manifest, get_bytes(&request->in, MONITOR_MANIFEST), err);
+
+	if (!rc)
+		rc = live_commit(&monitor->live, &manifest.content, &request->fds, err);
+	return rc ? rc : monitor_resume(monitor, err);
+}
+
+int monitor_abort(struct monitor *monitor, struct request *request, struct err *err)
+{
+	int rc = live_abort(&monitor->live, &request->fds, err);
+
+	return rc ? rc : monitor_resume(monitor, err);
+}
+
+int monitor_rollback(struct monitor *monitor, struct request *request, struct err *err)
+{
+	SCOPED_MANIFEST target = {0};
+	struct slice vm_state;
+	int rc = manifest_decode(&target, get_bytes(&request->in, MONITOR_MANIFEST), err);
+
+	if (!rc)
+		rc = monitor_find_vm_state(buf_slice(&target.machine), &vm_state, err);
+	if (!rc)
+		rc = vm_check_loadable(&monitor->vm, vm_state, err);
+	if (!rc)
+		rc = monitor_stop(monitor, err);
+	if (rc) {
+		monitor_send_error(rc, err);
+		return 0;
+	}
+
+	/* From here on a failure would leave a mixture, so it ends the sandbox. */
+	rc = live_rollback(&monitor->live, &target.content, &request->fds,
+			   get_u64(&request->in, MONITOR_SAME_BYTES), err);
+	if (!rc)
+		rc = monitor_load(monitor, buf_slice(&target.machine), err);
+	if (rc)
+		return err_wrap(err, rc, "a rollback failed half-way");
+	monitor_send(FRAME_OK, &(struct buf){0});
+	live_trim_top(&monitor->live);
+	return monitor_resume(monitor, err);
+}

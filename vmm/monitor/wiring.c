@@ -1,0 +1,164 @@
+/* Creating the devices, and connecting each to the VM and to the keeper. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "devices/balloon.h"
+#include "devices/blk.h"
+#include "devices/net.h"
+#include "devices/rng.h"
+#include "devices/vsock.h"
+#include "vmm/monitor/state.h"
+
+#define SECTOR_BYTES 512
+#define DISK_ERROR_INTERVAL_NS NS_PER_S
+
+/* Locally administered. Every sandbox has a network to itself, so one address serves them all. */
+static const uint8_t guest_mac[NET_MAC_BYTES] = {0x02, 0x76, 0x6d, 0x6d, 0x00, 0x02};
+
+static struct disk_span locate_in_place(struct disk *disk, uint64_t offset, uint64_t len)
+{
+	return (struct disk_span){CONTAINER_OF(disk, struct plain_disk, disk)->fd, offset, len};
+}
+
+static void nothing_to_record(struct disk *disk, uint64_t offset, uint64_t len)
+{
+	(void)disk;
+	(void)offset;
+	(void)len;
+}
+
+static const struct disk_ops plain_disk_ops = {locate_in_place, nothing_to_record,
+					       nothing_to_record};
+
+int monitor_add_plain_disk(struct monitor *monitor, int fd, bool writable, struct err *err)
+{
+	off_t size = lseek(fd, 0, SEEK_END);
+
+	if (size < 0 || monitor->plain_disk_count == MAX_EXTRA_DISKS)
+		return err_sys(err, size < 0 ? errno : E2BIG, "cannot attach a disk");
+	monitor->plain_disk[monitor->plain_disk_count++] = (struct plain_disk){
+		.disk = {.ops = &plain_disk_ops,
+			 .size = (uint64_t)size / SECTOR_BYTES * SECTOR_BYTES,
+			 .block_size = SECTOR_BYTES,
+			 .write_fd = writable ? fd : -1,
+			 .flush_matters = true},
+		.fd = fd,
+	};
+	return 0;
+}
+
+uint32_t monitor_slots(const struct monitor *monitor)
+{
+	uint32_t slots = (1U << (SLOT_EXTRA_DISK + monitor->plain_disk_count)) - 1;
+
+	return monitor->is_sandbox ? slots : slots & ~(1U << SLOT_ROOT_DISK);
+}
+
+static void on_dial(void *context, uint64_t token, uint32_t port)
+{
+	SCOPED_BUF out = {0};
+
+	(void)context;
+	put_u64(&out, MONITOR_TOKEN, token);
+	put_u64(&out, MONITOR_PORT, port);
+	monitor_send(MONITOR_DIAL, &out);
+}
+
+static void on_disk_error(void *context, int error)
+{
+	struct monitor *monitor = context;
+	SCOPED_BUF out = {0};
+
+	if (monitor->disk_error_reported_ns &&
+	    monotonic_ns() - monitor->disk_error_reported_ns < DISK_ERROR_INTERVAL_NS)
+		return;
+	monitor->disk_error_reported_ns = monotonic_ns();
+	put_u64(&out, ERROR_CODE, (uint64_t)error);
+	monitor_send(MONITOR_DISK_ERROR, &out);
+}
+
+static void on_release(void *context, struct page_run pages)
+{
+	struct monitor *monitor = context;
+	struct err ignored; /* the pages then just stay as they are */
+
+	if (!monitor->is_sandbox)
+		ignore_failure(ram_remap(&monitor->ram, pages, -1, 0));
+	else if (!vm_collect_dirty(&monitor->vm, &ignored))
+		memory_release(&monitor->live.memory, pages);
+}
+
+static int create_disk(struct monitor *monitor, enum slot slot, const struct virtio_env *env,
+		       struct err *err)
+{
+	struct disk *disk = &monitor->live.disk.disk;
+	char serial[16] = "root";
+
+	if (slot != SLOT_ROOT_DISK) {
+		disk = &monitor->plain_disk[slot - SLOT_EXTRA_DISK].disk;
+		snprintf(serial, sizeof(serial), "disk%d", slot - SLOT_EXTRA_DISK);
+	}
+
+	int rc = virtio_blk_create(&monitor->device[slot], env, disk, serial, err);
+
+	if (!rc)
+		virtio_blk_on_io_error(monitor->device[slot], on_disk_error, monitor);
+	return rc;
+}
+
+static int create_device(struct monitor *monitor, enum slot slot, const struct virtio_env *env,
+			 struct err *err)
+{
+	struct virtio_device **device = &monitor->device[slot];
+
+	switch (slot) {
+	case SLOT_VSOCK:
+		return virtio_vsock_create(device, env, monitor->is_sandbox ? on_dial : NULL, NULL,
+					   err);
+	case SLOT_RNG:
+		return virtio_rng_create(device, env, err);
+	case SLOT_NET:
+		return virtio_net_create(device, env, guest_mac, err);
+	case SLOT_BALLOON:
+		return virtio_balloon_create(device, env, on_release, monitor, err);
+	default:
+		return create_disk(monitor, slot, env, err);
+	}
+}
+
+static int wire_slot(struct monitor *monitor, enum slot slot, struct err *err)
+{
+	struct device_place place = machine_slot(slot);
+	struct virtio_env env = {.loop = monitor->loop, .ram = &monitor->ram};
+
+	env.irq.fd = vm_irq_eventfd(&monitor->vm, place.irq, err);
+	if (env.irq.fd < 0)
+		return env.irq.fd;
+	env.kick_fd = vm_kick_eventfd(&monitor->vm, place.address + VIRTIO_NOTIFY_OFFSET, err);
+	if (env.kick_fd < 0)
+		return env.kick_fd;
+
+	int rc = create_device(monitor, slot, &env, err);
+
+	place.size = VIRTIO_MMIO_BYTES;
+	return rc ? rc
+		  : vm_attach(&monitor->vm, place, virtio_mmio_handle, monitor->device[slot], err);
+}
+
+int monitor_wire_devices(struct monitor *monitor, int console_out, int console_in, struct err *err)
+{
+	struct serial_env env = {
+		.loop = monitor->loop,
+		.irq.fd = vm_irq_eventfd(&monitor->vm, machine_serial().irq, err),
+		.output_fd = console_out,
+		.input_fd = console_in,
+	};
+	int rc = env.irq.fd < 0 ? env.irq.fd : serial_create(&monitor->serial, &env, err);
+
+	if (!rc)
+		rc = vm_attach(&monitor->vm, machine_serial(), serial_handle, monitor->serial, err);
+	for (unsigned slot = 0; !rc && slot < SLOT_COUNT; slot++)
+		if (monitor_slots(monitor) >> slot & 1)
+			rc = wire_slot(monitor, slot, err);
+	return rc;
+}

@@ -1,0 +1,37 @@
+/*
+ * Requests that a sandbox's keeper answers itself. They share the sandbox's socket with the agent
+ * protocol, and docs/control-protocol.md describes them. Numbers are never changed or reused.
+ */
+#pragma once
+
+#include "vmm/base/frame.h"
+
+#define CONTROL_MAX_PAYLOAD (64 * KIB)
+
+enum control_frame {
+	CONTROL_STATUS = 0x100,
+	CONTROL_REMOVE = 0x101,
+	CONTROL_CONNECT = 0x102,
+	CONTROL_SNAPSHOT = 0x103,
+	CONTROL_ROLLBACK = 0x104,
+	CONTROL_PAUSE = 0x105,
+};
+
+enum control_tag {
+	CONTROL_PORT = 3,
+	CONTROL_NAME = 4,
+	CONTROL_SNAPSHOT_ID = 5,
+	CONTROL_HOLD = 6,
+	CONTROL_KEEPER_PID = 7,
+	CONTROL_MONITOR_PID = 8,
+	CONTROL_GENERATION = 9,
+	CONTROL_SEALED_BYTES = 10,
+	CONTROL_PHASES = 11,
+};
+
+/* What becomes of an unnamed snapshot while the connection that asked for it stays open. */
+enum control_hold {
+	HOLD_NONE = 0,
+	HOLD_KEEP = 1, /* it is safe from collection */
+	HOLD_UNDO = 2, /* the same, and closing without a FRAME_OK rolls back to it */
+};

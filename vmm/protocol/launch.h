@@ -1,0 +1,34 @@
+/* What a client gives to the keeper that it forks. */
+#pragma once
+
+#include "snapshot/sandbox_dir.h"
+#include "vmm/protocol/phases.h"
+
+struct boot_files {
+	const char *kernel_name, *cmdline;
+	int kernel_fd;
+	int initrd_fd[2]; /* -1 where there is none */
+};
+
+struct launch {
+	struct store *store;
+	/* A size of 0 means "whatever the snapshot has". */
+	struct sandbox_record record;
+	struct store_path source; /* a reference to a snapshot, or to an image if `boot` is set */
+	int folder_lock;          /* for a paused sandbox; otherwise -1 */
+	bool ends_with_client;    /* with the process that forked it */
+	bool no_hooks;
+
+	/* For the first boot of an image, whose one snapshot becomes `template`. */
+	const struct boot_files *boot;
+	struct store_path template;
+	struct slice boot_stamps;
+
+	struct phases phases;
+};
+
+/*
+ * The body of the forked process. It answers on `connection` with FRAME_ERROR, having left nothing
+ * behind, or with FRAME_OK once commands can run. That is then a connection like any other.
+ */
+typedef int keeper_main_fn(struct launch *launch, int connection);

@@ -1,0 +1,73 @@
+/*
+ * Keeper to monitor, on a socket pair. Both ends are one build, so this may change freely.
+ * The monitor believes the keeper. The keeper checks all that the monitor says.
+ */
+#pragma once
+
+#include "vmm/base/frame.h"
+
+/* Where the monitor finds its end. */
+#define MONITOR_CHANNEL_FD 3
+#define MONITOR_MAX_PAYLOAD (512 * MIB)
+
+enum monitor_frame {
+	/*
+	 * Replies: FRAME_OK with phases, or FRAME_ERROR. The descriptors are those of a handover,
+	 * and then the ones that MONITOR_FD_ fields point at.
+	 */
+	MONITOR_START = 0x200,
+	MONITOR_CONNECT, /* PORT, ANNOUNCE; a socket */
+	MONITOR_DIALLED, /* TOKEN; a socket, or none to refuse */
+	/*
+	 * A file for memory. After FRAME_OK (MACHINE, both CHANGES, TOP_SEALED) the guest stays
+	 * stopped until one of the next two. After FRAME_ERROR it runs on.
+	 */
+	MONITOR_CHECKPOINT,
+	MONITOR_COMMIT, /* MANIFEST; a handover's descriptors */
+	MONITOR_ABORT,  /* the top, if it was sealed */
+	/* MANIFEST, SAME_BYTES; a handover's descriptors. FRAME_ERROR means nothing was touched. */
+	MONITOR_ROLLBACK,
+
+	/* From the monitor, at any time. */
+	MONITOR_DIAL,       /* TOKEN, PORT */
+	MONITOR_DISK_ERROR, /* ERROR_CODE */
+	MONITOR_ENDED,      /* END, ERROR_MESSAGE; it then exits */
+};
+
+enum monitor_tag {
+	MONITOR_MANIFEST = 3, /* without machine state, it boots; with no manifest, a plain VM */
+	MONITOR_SAVED_HERE,
+	MONITOR_CPUS,
+	MONITOR_MEMORY,
+	MONITOR_KERNEL_NAME,
+	MONITOR_CMDLINE,
+	MONITOR_HANDOVER_FDS, /* how many there are */
+	MONITOR_FD_KVM,
+	MONITOR_FD_CONSOLE_OUT,
+	MONITOR_FD_CONSOLE_IN,
+	MONITOR_FD_KERNEL,
+	MONITOR_FD_INITRD,         /* repeated */
+	MONITOR_FD_DISK,           /* repeated */
+	MONITOR_FD_READ_ONLY_DISK, /* repeated, in order with the above */
+	MONITOR_PHASES,
+	MONITOR_PORT,
+	MONITOR_ANNOUNCE,
+	MONITOR_TOKEN,
+	MONITOR_MACHINE,
+	MONITOR_MEMORY_CHANGES,
+	MONITOR_DISK_CHANGES,
+	MONITOR_TOP_SEALED,
+	MONITOR_SAME_BYTES,
+	MONITOR_END,
+};
+
+enum guest_end {
+	GUEST_POWERED_OFF,
+	GUEST_REBOOTED,
+	GUEST_PANICKED,
+	GUEST_FAILED,
+};
+
+#define MONITOR_MAX_DISKS 8
+/* What the peer of a MONITOR_CONNECT with ANNOUNCE reads first, once the guest has accepted. */
+#define MONITOR_ACCEPTED 0x01
