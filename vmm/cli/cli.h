@@ -1,0 +1,94 @@
+/* What the commands share: their arguments, and how results are printed. */
+#pragma once
+
+#include <jansson.h>
+
+#include "vmm/base/text.h"
+#include "vmm/client/start.h"
+
+#define NOT_GIVEN UINT64_MAX
+
+/* Strings from argv, followed by NULL. */
+struct words {
+	size_t count;
+	const char **word;
+};
+
+struct arguments {
+	struct words operands;
+	const char *const *command; /* what follows the operands of run and exec */
+
+	struct sandbox_options sandbox;
+	struct words env, disks;
+	const char *cwd, *user, *initrd, *cmdline, *signal;
+	uint64_t timeout_ms, count;
+	bool interactive, tty, detach, atomic;
+	bool json, all, sync, verify;
+};
+
+enum option_group {
+	OPTIONS_MACHINE = 1 << 0,
+	OPTIONS_SANDBOX = 1 << 1,
+	OPTIONS_EXEC = 1 << 2,
+	OPTIONS_STDIN = 1 << 3,
+	OPTIONS_USER = 1 << 4,
+	OPTIONS_JSON = 1 << 5,
+	OPTIONS_BOOT = 1 << 6,
+	OPTIONS_ALL = 1 << 7,
+	OPTIONS_SYNC = 1 << 8,
+	OPTIONS_COUNT = 1 << 9,
+	OPTIONS_VERIFY = 1 << 10,
+	OPTIONS_SIGNAL = 1 << 11,
+};
+
+struct command {
+	const char *name; /* one word, or two */
+	const char *operands, *summary, *details, *example;
+	unsigned options;
+	unsigned min_operands, max_operands;
+	bool takes_command;
+	bool needs_no_store;
+	/* Returns the exit status, or a negative errno with `err` set. */
+	int (*run)(struct client *client, const struct arguments *arguments, struct err *err);
+	/* In place of `run`: a program beside this one that takes over, from the second word on. */
+	const char *helper;
+};
+
+extern const struct command command_run, command_create, command_exec, command_ps, command_attach,
+	command_kill, command_cp, command_ls, command_inspect, command_logs, command_rm, command_gc,
+	command_snapshot, command_snapshot_ls, command_snapshot_rm, command_snapshot_export,
+	command_snapshot_import, command_rollback, command_fork, command_pause, command_resume,
+	command_diff, command_image_ls, command_image_rm, command_boot, command_doctor;
+
+/* When main began. */
+extern uint64_t program_started_ns;
+
+/* options.c. Returns 1 if it has printed the help. */
+MUST_CHECK int parse_arguments(const struct command *command, char **argv,
+			       struct arguments *arguments, struct err *err);
+
+/* output.c */
+/* A JSON string of any bytes: those that are not UTF-8 become U+FFFD. */
+json_t *json_text(struct slice text);
+json_t *json_text_or_null(const char *text);
+json_t *json_count_or_null(uint64_t count); /* null for 0 */
+json_t *json_time(uint64_t realtime_ns);    /* RFC 3339, or null for 0 */
+/* Prints it and releases it. */
+MUST_CHECK int print_json(json_t *value, struct err *err);
+/* Prints untrusted text with its control characters spelled out. */
+void print_text(struct slice text, enum text_layout layout);
+/* "12s ago" */
+struct short_text format_age(uint64_t realtime_ns);
+
+/* Rows of cells, printed in aligned columns. Each cell ends with a tab, each row with a newline. */
+void table_row(struct buf *table, const char *const *cells, size_t count);
+#define TABLE_ROW(table, ...)                                                                      \
+	table_row(table, (const char *const[]){__VA_ARGS__},                                       \
+		  sizeof((const char *const[]){__VA_ARGS__}) / sizeof(char *))
+/* Unless `rc` is a failure, prints one of the two, as --json asks. Releases both. */
+MUST_CHECK int print_listing(const struct arguments *arguments, int rc, json_t *array,
+			     struct buf *table, struct err *err);
+
+/* Applies `action` to every operand, reporting each failure, and returns the exit status. */
+typedef int operand_fn(struct client *client, const char *operand, struct err *err);
+int for_each_operand(struct client *client, const struct arguments *arguments, operand_fn *action);

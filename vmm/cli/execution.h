@@ -1,0 +1,16 @@
+/* What run, exec and attach share: turning options into a command, and showing its result. */
+#pragma once
+
+#include "vmm/cli/cli.h"
+#include "vmm/client/exec.h"
+
+/* The result's memory lasts until the program exits. */
+MUST_CHECK int read_exec_options(const struct arguments *arguments, struct exec_options *options,
+				 struct err *err);
+
+/* Adds the outcome and usage to a JSON object. */
+void describe_result(json_t *object, const struct exec_result *result);
+
+/* Prints it as --json asks, adding the members of `extra`, which it takes. Returns the status. */
+MUST_CHECK int show_result(const struct arguments *arguments, const struct exec_result *result,
+			   json_t *extra, struct err *err);

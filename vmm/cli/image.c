@@ -1,0 +1,55 @@
+/* image ls and image rm. Importing is the job of tools/image. */
+#include <limits.h>
+
+#include "vmm/cli/catalog.h"
+
+static int list(struct client *client, const struct arguments *arguments, struct err *err)
+{
+	struct catalog images;
+	int rc = catalog_read(&client->store, "images", &images, err);
+	json_t *array = json_array();
+	struct buf table = {0};
+
+	TABLE_ROW(&table, "NAME", "SIZE", "ARCH", "STATUS", "CREATED");
+	for (size_t i = 0; i < images.count; i++) {
+		const struct catalog_entry *image = &images.entry[i];
+
+		TABLE_ROW(&table, image->name, format_size(image->disk).text, image->arch,
+			  image->status,
+			  image->created_ns ? format_age(image->created_ns).text : "");
+		json_array_append_new(array, json_pack("{s:o, s:I, s:o, s:s, s:o}", "name",
+						       json_text_or_null(image->name), "size_bytes",
+						       (json_int_t)image->disk, "arch",
+						       json_text_or_null(image->arch), "status",
+						       image->status, "created",
+						       json_time(image->created_ns)));
+	}
+	catalog_free(&images);
+	return print_listing(arguments, rc, array, &table, err);
+}
+
+static int remove_images(struct client *client, const struct arguments *arguments, struct err *err)
+{
+	(void)err;
+	return catalog_remove(client, "images", arguments);
+}
+
+const struct command command_image_ls = {
+	.name = "image ls",
+	.operands = "",
+	.summary = "List images",
+	.example = "vmm image ls",
+	.options = OPTIONS_JSON,
+	.run = list,
+};
+
+const struct command command_image_rm = {
+	.name = "image rm",
+	.operands = "NAME...",
+	.summary = "Remove images",
+	.details = "Sandboxes and snapshots that were made from them keep working.",
+	.example = "vmm image rm python",
+	.min_operands = 1,
+	.max_operands = UINT_MAX,
+	.run = remove_images,
+};

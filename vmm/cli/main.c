@@ -1,0 +1,174 @@
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "vmm/cli/cli.h"
+#include "vmm/client/install.h"
+#include "vmm/keeper/keeper.h"
+
+uint64_t program_started_ns;
+
+static const struct command command_image_import = {
+	.name = "image import",
+	.summary = "Make an image from a root tar or directory",
+	.helper = "bin/vmm-image",
+};
+
+static const struct command command_bench = {
+	.name = "bench",
+	.summary = "Measure start, checkpoint, rollback, fork and resume",
+	.helper = "bin/vmm-bench",
+};
+
+static const struct command command_lab = {
+	.name = "lab",
+	.summary = "Run a command on an emulated host that has a working /dev/kvm",
+	.helper = "bin/vmm-lab",
+};
+
+static const struct command *const commands[] = {
+	&command_run,
+	&command_create,
+	&command_exec,
+	&command_ps,
+	&command_attach,
+	&command_kill,
+	&command_cp,
+	&command_ls,
+	&command_inspect,
+	&command_logs,
+	&command_rm,
+	&command_snapshot,
+	&command_snapshot_ls,
+	&command_snapshot_rm,
+	&command_snapshot_export,
+	&command_snapshot_import,
+	&command_rollback,
+	&command_fork,
+	&command_pause,
+	&command_resume,
+	&command_diff,
+	&command_gc,
+	&command_image_import,
+	&command_image_ls,
+	&command_image_rm,
+	&command_boot,
+	&command_doctor,
+	&command_bench,
+	&command_lab,
+};
+
+/* Lists the commands that start with `prefix`. */
+static int print_overview(const char *prefix)
+{
+	printf("vmm runs unreviewed code in Linux microVMs that start from snapshots.\n\n"
+	       "Usage: vmm COMMAND [OPTION]... [ARGUMENT]...\n\nCommands:\n");
+	for (size_t i = 0; i < ARRAY_LEN(commands); i++)
+		if (!strncmp(commands[i]->name, prefix, strlen(prefix)))
+			printf("  %-16s %s\n", commands[i]->name, commands[i]->summary);
+	printf("\nEach has its own --help. State is kept in $VMM_HOME (default "
+	       "~/.local/state/vmm).\n\nExample:\n  vmm image import root.tar python\n"
+	       "  vmm run python -- python3 -c 'print(6*7)'\n");
+	return 0;
+}
+
+/* How many words of `argv` spell the command's name, or 0. */
+static int words_matching(const struct command *command, char **argv)
+{
+	size_t len = strcspn(command->name, " ");
+
+	if (strlen(argv[0]) != len || strncmp(argv[0], command->name, len) != 0)
+		return 0;
+	if (!command->name[len])
+		return 1;
+	return argv[1] && !strcmp(argv[1], command->name + len + 1) ? 2 : 0;
+}
+
+static int run_helper(const struct command *command, char **argv, struct err *err)
+{
+	struct file_path program;
+	int rc = install_path(command->helper, &program, err);
+
+	if (rc)
+		return rc;
+	argv[0] = program.text;
+	execv(program.text, argv);
+	return err_sys(err, errno, "cannot run %s", program.text);
+}
+
+static int run_command(const struct command *command, char **argv, struct err *err)
+{
+	static struct arguments arguments;
+	static struct client client;
+	int rc = parse_arguments(command, argv, &arguments, err);
+
+	if (rc)
+		return rc < 0 ? rc : 0;
+	client.keeper_main = keeper_main;
+	if (!command->needs_no_store && (rc = store_open(&client.store, err)))
+		return rc;
+	return command->run(&client, &arguments, err);
+}
+
+static bool is_help(const char *word)
+{
+	return !word || !strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help");
+}
+
+static int dispatch(char **argv, struct err *err)
+{
+	const struct command *chosen = NULL;
+	int words = 0;
+
+	if (is_help(argv[0]))
+		return print_overview("");
+	if (!strcmp(argv[0], "--version"))
+		return printf("vmm %s (snapshot format %d, protocol %d)\n", VMM_VERSION,
+			      MANIFEST_VERSION, FRAME_VERSION) < 0;
+	for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
+		int matching = words_matching(commands[i], argv);
+
+		if (matching > words) {
+			chosen = commands[i];
+			words = matching;
+		}
+	}
+	if (chosen)
+		return chosen->helper ? run_helper(chosen, argv, err)
+				      : run_command(chosen, argv + words, err);
+
+	bool is_image = !strcmp(argv[0], "image");
+
+	if (is_image && is_help(argv[1]))
+		return print_overview("image");
+	return err_set(err, EINVAL, "there is no command '%s%s' (see: vmm --help)",
+		       is_image ? "image " : "", argv[is_image]);
+}
+
+/* Or a file of ours could become somebody's stdout. */
+static void open_closed_standard_streams(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+			_exit(EXIT_VMM_FAILED);
+}
+
+int main(int argc, char **argv)
+{
+	struct err err;
+
+	if (argc < 1)
+		return EXIT_VMM_FAILED;
+	if (keeper_is_monitor(argv[0]))
+		_exit(keeper_become_monitor());
+	program_started_ns = monotonic_ns();
+	open_closed_standard_streams();
+	signal(SIGXFSZ, SIG_IGN); /* a write past `ulimit -f` then fails like any other */
+
+	int status = dispatch(argv + 1, &err);
+
+	if (status >= 0 && (fflush(stdout) || ferror(stdout)))
+		status = err_sys(&err, errno, "cannot write the result");
+	return status < 0 ? err_report(&err) : status;
+}

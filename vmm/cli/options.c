@@ -1,0 +1,214 @@
+/* Reading options. Names must be spelled in full, so a new option never breaks an old script. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "vmm/cli/cli.h"
+
+enum value_kind {
+	VALUE_NONE,
+	VALUE_TEXT,
+	VALUE_LIST,
+	VALUE_COUNT,
+	VALUE_SIZE,
+	VALUE_DURATION,
+};
+
+#define AT(member) offsetof(struct arguments, member)
+
+// clang-format off
+static const struct option {
+	unsigned group;
+	char letter;
+	const char *name;
+	enum value_kind kind;
+	size_t offset;
+	const char *value_name, *help;
+} options[] = {
+	{OPTIONS_SANDBOX, 0, "name", VALUE_TEXT, AT(sandbox.name), "NAME", "a name to use in place of the id; also the host name"},
+	{OPTIONS_MACHINE, 0, "cpus", VALUE_COUNT, AT(sandbox.cpus), "N", "vCPUs, 1 to 32 (default 1)"},
+	{OPTIONS_MACHINE, 0, "mem", VALUE_SIZE, AT(sandbox.memory), "SIZE", "memory, 64M to 64G (default 512M)"},
+	{OPTIONS_SANDBOX, 0, "disk", VALUE_SIZE, AT(sandbox.disk), "SIZE", "size of the disk, up to 1T (default 8G)"},
+	{OPTIONS_MACHINE, 0, "kernel", VALUE_TEXT, AT(sandbox.kernel), "PATH", "an ELF or bzImage kernel (default: the installed one)"},
+	{OPTIONS_SANDBOX, 0, "ttl", VALUE_DURATION, AT(sandbox.ttl_ms), "TIME", "remove the sandbox this long after it starts"},
+	{OPTIONS_SANDBOX, 0, "idle-pause", VALUE_DURATION, AT(sandbox.idle_pause_ms), "TIME", "pause it after this long with no client"},
+	{OPTIONS_BOOT, 0, "initrd", VALUE_TEXT, AT(initrd), "PATH", "an initramfs"},
+	{OPTIONS_BOOT, 0, "disk", VALUE_LIST, AT(disks), "PATH", "a raw disk, written in place unless the file is read-only; up to 8"},
+	{OPTIONS_BOOT, 0, "cmdline", VALUE_TEXT, AT(cmdline), "TEXT", "added to the kernel's command line"},
+	{OPTIONS_STDIN, 'i', "interactive", VALUE_NONE, AT(interactive), NULL, "pass stdin on (otherwise the command's is empty)"},
+	{OPTIONS_EXEC, 't', "tty", VALUE_NONE, AT(tty), NULL, "give the command a terminal"},
+	{OPTIONS_EXEC, 'e', "env", VALUE_LIST, AT(env), "K=V", "set a variable; a bare K takes its value from here"},
+	{OPTIONS_EXEC, 0, "cwd", VALUE_TEXT, AT(cwd), "DIR", "where it runs (default: the user's home)"},
+	{OPTIONS_USER, 'u', "user", VALUE_TEXT, AT(user), "USER", "a name or uid, with an optional :GROUP (default: user)"},
+	{OPTIONS_EXEC, 0, "timeout", VALUE_DURATION, AT(timeout_ms), "TIME", "kill it after this long; 0 for never (default 10m; never with -i, -t or -d)"},
+	{OPTIONS_EXEC, 'd', "detach", VALUE_NONE, AT(detach), NULL, "return once it has started"},
+	{OPTIONS_EXEC, 0, "atomic", VALUE_NONE, AT(atomic), NULL, "roll the sandbox back unless it exits with 0"},
+	{OPTIONS_ALL, 0, "all", VALUE_NONE, AT(all), NULL, "every sandbox"},
+	{OPTIONS_SYNC, 0, "sync", VALUE_NONE, AT(sync), NULL, "return only when it would survive a power cut"},
+	{OPTIONS_COUNT, 'n', "count", VALUE_COUNT, AT(count), "N", "how many (default 1)"},
+	{OPTIONS_VERIFY, 0, "verify", VALUE_NONE, AT(verify), NULL, "also read every layer, and compare it with its checksum"},
+	{OPTIONS_SIGNAL, 's', "signal", VALUE_TEXT, AT(signal), "SIGNAL", "a name or number (default TERM)"},
+	{OPTIONS_JSON, 0, "json", VALUE_NONE, AT(json), NULL, "print the result as JSON"},
+};
+// clang-format on
+
+static void print_help(const struct command *command)
+{
+	printf("Usage: vmm %s%s%s%s\n\n%s.\n", command->name,
+	       command->options ? " [OPTION]..." : "", command->operands[0] ? " " : "",
+	       command->operands, command->summary);
+	if (command->details)
+		printf("%s\n", command->details);
+	if (command->options)
+		puts("\nOptions:");
+	for (const struct option *option = options; option < options + ARRAY_LEN(options);
+	     option++) {
+		char letter[] = {'-', option->letter, ',', '\0'};
+		char form[32];
+
+		if (!(option->group & command->options))
+			continue;
+		snprintf(form, sizeof(form), "--%s %s", option->name,
+			 option->value_name ? option->value_name : "");
+		printf("  %3s %-18s %s\n", option->letter ? letter : "", form, option->help);
+	}
+	printf("\nExample:\n  %s\n", command->example);
+}
+
+static int add_word(struct words *words, const char *word, struct err *err)
+{
+	const char **grown = reallocarray(words->word, words->count + 2, sizeof(*grown));
+
+	if (!grown)
+		return err_sys(err, ENOMEM, "cannot read the arguments");
+	words->word = grown;
+	grown[words->count++] = word;
+	grown[words->count] = NULL;
+	return 0;
+}
+
+static int store_value(const struct option *option, const char *text, struct arguments *arguments,
+		       struct err *err)
+{
+	void *place = (char *)arguments + option->offset;
+	uint64_t *number = place;
+
+	switch (option->kind) {
+	case VALUE_NONE:
+		*(bool *)place = true;
+		return 0;
+	case VALUE_TEXT:
+		*(const char **)place = text;
+		return 0;
+	case VALUE_LIST:
+		return add_word(place, text, err);
+	case VALUE_COUNT:
+		if (parse_count(text, number) || !*number)
+			return err_set(err, EINVAL, "--%s needs a whole number from 1 up, not '%s'",
+				       option->name, text);
+		return 0;
+	case VALUE_SIZE:
+		if (parse_size(text, number) || !*number)
+			return err_set(err, EINVAL,
+				       "--%s needs a size such as 512M or 2G, not '%s'",
+				       option->name, text);
+		return 0;
+	default:
+		if (parse_duration(text, number))
+			return err_set(err, EINVAL,
+				       "--%s needs a time such as 30s, 5m or 1h, not '%s'",
+				       option->name, text);
+		return 0;
+	}
+}
+
+struct parser {
+	const struct command *command;
+	struct arguments *arguments;
+	char **next;
+};
+
+/* `attached` is what follows "--name=" or the option's letter, or NULL. */
+static int take_option(struct parser *parser, const struct option *option, const char *attached,
+		       struct err *err)
+{
+	if (option->kind == VALUE_NONE && attached)
+		return err_set(err, EINVAL, "--%s takes no value", option->name);
+	if (option->kind != VALUE_NONE && !attached && !*parser->next)
+		return err_set(err, EINVAL, "--%s needs a value: --%s %s", option->name,
+			       option->name, option->value_name);
+	if (option->kind != VALUE_NONE && !attached)
+		attached = *parser->next++;
+	return store_value(option, attached, parser->arguments, err);
+}
+
+static const struct option *find_option(const struct parser *parser, const char *name, size_t len,
+					bool by_letter)
+{
+	for (const struct option *option = options; option < options + ARRAY_LEN(options); option++)
+		if ((option->group & parser->command->options) &&
+		    (by_letter ? option->letter == *name
+			       : strlen(option->name) == len && !strncmp(option->name, name, len)))
+			return option;
+	return NULL;
+}
+
+static int unknown_option(const struct parser *parser, const char *word, struct err *err)
+{
+	return err_set(err, EINVAL, "vmm %s has no option %.*s (see: vmm %s --help)",
+		       parser->command->name, (int)strcspn(word, "="), word, parser->command->name);
+}
+
+static int parse_option(struct parser *parser, const char *word, struct err *err)
+{
+	const struct option *option;
+
+	if (word[1] == '-') {
+		size_t len = strcspn(word + 2, "=");
+
+		option = find_option(parser, word + 2, len, false);
+		return option ? take_option(parser, option, word[len + 2] ? word + len + 3 : NULL,
+					    err)
+			      : unknown_option(parser, word, err);
+	}
+	for (const char *letter = word + 1; *letter; letter++) {
+		if (!(option = find_option(parser, letter, 1, true)))
+			return unknown_option(parser, word, err);
+		if (option->kind != VALUE_NONE)
+			return take_option(parser, option, letter[1] ? letter + 1 : NULL, err);
+		ignore_failure(store_value(option, NULL, parser->arguments, err));
+	}
+	return 0;
+}
+
+int parse_arguments(const struct command *command, char **argv, struct arguments *arguments,
+		    struct err *err)
+{
+	struct parser parser = {command, arguments, argv};
+	struct words *operands = &arguments->operands;
+	bool options_ended = false;
+	int rc = 0;
+
+	*arguments = (struct arguments){.timeout_ms = NOT_GIVEN, .count = 1};
+	while (!rc && *parser.next && !arguments->command) {
+		const char *word = *parser.next++;
+
+		if (!options_ended && !strcmp(word, "--")) {
+			options_ended = true;
+		} else if (!options_ended && (!strcmp(word, "--help") || !strcmp(word, "-h"))) {
+			print_help(command);
+			return 1;
+		} else if (!options_ended && word[0] == '-' && word[1]) {
+			rc = parse_option(&parser, word, err);
+		} else if (command->takes_command && operands->count == command->max_operands) {
+			arguments->command = (const char *const *)parser.next - 1;
+		} else {
+			rc = add_word(operands, word, err);
+		}
+	}
+	if (!rc &&
+	    (operands->count < command->min_operands || operands->count > command->max_operands ||
+	     (command->takes_command && !arguments->command)))
+		return err_set(err, EINVAL, "usage: vmm %s %s (see: vmm %s --help)", command->name,
+			       command->operands, command->name);
+	return rc;
+}

@@ -1,0 +1,139 @@
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "vmm/base/fd.h"
+#include "vmm/cli/execution.h"
+
+#define WATCH_EVERY_US 500000
+
+static void report_phases(struct phases *phases)
+{
+	const char *fd = getenv(PHASES_FD_VARIABLE);
+
+	phase_end(phases, PHASE_COMMAND);
+	if (fd) /* a benchmark that hears nothing says so itself */
+		ignore_failure(fd_write_all((int)strtol(fd, NULL, 10), phases, sizeof(*phases)));
+}
+
+/* On success the sandbox is still there, and ends with this process. */
+static int start_and_execute(struct client *client, const struct arguments *arguments,
+			     struct sandbox *sandbox, struct exec_result *result, struct err *err)
+{
+	struct phases phases = {.ended_ns[PHASE_PROGRAM] = program_started_ns};
+	struct sandbox_options options = arguments->sandbox;
+	struct dialer dialer = sandbox_dialer(sandbox);
+	struct exec_options command;
+	struct err ignored;
+	int rc = read_exec_options(arguments, &command, err);
+
+	options.from = arguments->operands.word[0];
+	options.ends_with_client = true;
+	options.idle_pause_ms = 0; /* it is never idle: it ends with its command */
+	options.phases = &phases;
+	if (rc || (rc = sandbox_start(client, &options, sandbox, err)))
+		return rc;
+	rc = exec_run(&dialer, &command, result, err);
+	report_phases(&phases);
+	if (rc)
+		ignore_failure(sandbox_remove(sandbox, &ignored));
+	return rc;
+}
+
+static void note_if_running(void *context, const struct exec_listing *listing)
+{
+	struct exec_result *watched = context;
+
+	watched->running |= listing->result.command == watched->command && listing->result.running;
+}
+
+/* The body of the process that owns a detached sandbox. It closes `started` after reporting. */
+static int own_in_background(struct client *client, const struct arguments *arguments, int started)
+{
+	struct exec_result result = {0};
+	struct sandbox sandbox;
+	struct dialer dialer = sandbox_dialer(&sandbox);
+	struct err err;
+	int status = start_and_execute(client, arguments, &sandbox, &result, &err);
+
+	if (!status && (arguments->json || !result.running))
+		status =
+			show_result(arguments, &result, json_pack("{s:s}", "id", sandbox.id), &err);
+	else if (!status)
+		puts(sandbox.id);
+	if (status)
+		return status < 0 ? err_report(&err) : status;
+
+	SCOPED_FD nowhere = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+	if (fflush(stdout) || setsid() < 0 || fd_write_all(started, "", 1))
+		return EXIT_VMM_FAILED;
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		dup2(nowhere, fd);
+	fd_close_others(&client->store.dir, 1);
+	nowhere = -1;
+	/* Asking, and not attaching, leaves the output for whoever wants it. */
+	do {
+		usleep(WATCH_EVERY_US);
+		result.running = false;
+	} while (!exec_list(&dialer, note_if_running, &result, &err) && result.running);
+	return 0;
+}
+
+static int run_detached(struct client *client, const struct arguments *arguments, struct err *err)
+{
+	int started[2], status = 0;
+	char byte;
+
+	if (pipe2(started, O_CLOEXEC))
+		return err_sys(err, errno, "cannot detach");
+
+	pid_t owner = fork();
+
+	if (!owner)
+		exit(own_in_background(client, arguments, started[1]));
+	if (owner < 0)
+		return err_sys(err, errno, "cannot detach");
+	fd_close(&started[1]);
+	if (read(started[0], &byte, 1) == 1)
+		return 0;
+	waitpid(owner, &status, 0);
+	return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_VMM_FAILED;
+}
+
+static int run(struct client *client, const struct arguments *arguments, struct err *err)
+{
+	struct exec_result result = {0};
+	struct sandbox sandbox;
+
+	if (arguments->detach)
+		return run_detached(client, arguments, err);
+
+	int status = start_and_execute(client, arguments, &sandbox, &result, err);
+
+	if (!status) {
+		status = show_result(arguments, &result, NULL, err);
+		/* The keeper ends the VM after this process has gone, but its name is free at once.
+		 */
+		sandbox_dir_remove(&client->store, sandbox.id);
+	}
+	exec_result_free(&result);
+	return status;
+}
+
+const struct command command_run = {
+	.name = "run",
+	.operands = "FROM -- COMMAND [ARGUMENT]...",
+	.summary = "Run a command in a throwaway sandbox",
+	.details = "FROM is an image or a snapshot. The exit status is the command's; 124 for a "
+		   "timeout,\n125 if vmm itself fails. With --detach it prints the sandbox's id.",
+	.example = "vmm run python -- python3 -c 'print(6*7)'",
+	.options = OPTIONS_MACHINE | OPTIONS_SANDBOX | OPTIONS_EXEC | OPTIONS_STDIN | OPTIONS_USER |
+		   OPTIONS_JSON,
+	.min_operands = 1,
+	.max_operands = 1,
+	.takes_command = true,
+	.run = run,
+};

@@ -1,0 +1,28 @@
+/* Checkpoint, rollback and fork of a running sandbox. */
+#pragma once
+
+#include "vmm/client/sandbox.h"
+
+struct checkpoint {
+	uint64_t id, sealed_bytes;
+	int hold; /* the connection that holds it, or -1 */
+};
+
+/* `name` may be NULL. With a hold, end with checkpoint_release or checkpoint_undo. */
+MUST_CHECK int checkpoint_take(struct sandbox *sandbox, const char *name, enum control_hold hold,
+			       struct checkpoint *checkpoint, struct err *err);
+MUST_CHECK int checkpoint_release(struct checkpoint *checkpoint, struct err *err);
+MUST_CHECK int checkpoint_undo(struct checkpoint *checkpoint, struct err *err);
+
+/* Returns once the guest has woken up in the snapshot `name`. */
+MUST_CHECK int sandbox_rollback(struct sandbox *sandbox, const char *name, struct err *err);
+
+/* Hears of each child: the sandbox, which is closed afterwards, or why it did not start. */
+typedef void fork_report_fn(void *context, struct sandbox *child, const struct err *failure);
+
+/*
+ * Starts `count` children from one checkpoint. They inherit the parent's timers. A paused parent
+ * stays paused. It fails only if there is no checkpoint to start from.
+ */
+MUST_CHECK int sandbox_fork(struct sandbox *parent, size_t count, fork_report_fn *report,
+			    void *context, struct err *err);

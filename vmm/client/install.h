@@ -1,0 +1,23 @@
+/* Where the rest of this installation is: bin/ holds the programs, lib/vmm/ what guests boot. */
+#pragma once
+
+#include <limits.h>
+
+#include "vmm/base/err.h"
+
+struct file_path {
+	char text[PATH_MAX];
+};
+
+/* `relative` is from the installation's root, such as "bin/vmm-image". */
+MUST_CHECK int install_path(const char *relative, struct file_path *path, struct err *err);
+
+struct guest_files {
+	struct file_path kernel;
+	struct file_path modules; /* "" if the kernel comes with none */
+	struct file_path agent;
+};
+
+/* `kernel` may be NULL for the lean one if that has been built, and otherwise the stock one. */
+MUST_CHECK int install_find_guest_files(const char *kernel, struct guest_files *files,
+					struct err *err);

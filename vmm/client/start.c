@@ -1,0 +1,175 @@
+#include "vmm/client/start.h"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "vmm/base/fd.h"
+#include "vmm/base/text.h"
+#include "vmm/client/template.h"
+
+struct launch launch_new(struct client *client)
+{
+	struct launch launch = {.store = &client->store, .folder_lock = -1};
+
+	sandbox_new_id(launch.record.id);
+	launch.record.created_ns = clock_ns(CLOCK_REALTIME);
+	return launch;
+}
+
+int launch_begin(struct client *client, struct launch *launch, struct sandbox *sandbox,
+		 struct err *err)
+{
+	int pair[2];
+
+	*sandbox = (struct sandbox){.client = client, .connection = -1};
+	text_copy(sandbox->id, sizeof(sandbox->id), launch->record.id);
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair))
+		return err_sys(err, errno, "cannot start a keeper");
+
+	pid_t keeper = fork();
+
+	if (!keeper)
+		_exit(client->keeper_main(launch, pair[1]));
+	fd_close(&pair[1]);
+	if (keeper < 0) {
+		fd_close(&pair[0]);
+		return err_sys(err, errno, "cannot start a keeper");
+	}
+	sandbox->keeper = keeper;
+	sandbox->connection = pair[0];
+	return 0;
+}
+
+int launch_finish(struct sandbox *sandbox, struct phases *phases, struct err *err)
+{
+	SCOPED_BUF storage = {0};
+	struct frame frame;
+	int rc = frame_receive(sandbox->connection, &storage, CONTROL_MAX_PAYLOAD, &frame, 0);
+
+	if (!rc && frame.type == FRAME_OK) {
+		struct fields reply = fields_of(frame.payload);
+
+		if (phases)
+			get_exact(&reply, CONTROL_PHASES, phases, sizeof(*phases));
+		return 0;
+	}
+	rc = rc ? err_set(err, rc, "the sandbox's keeper died") : frame_error(&frame, err);
+	sandbox_close(sandbox);
+	waitpid(sandbox->keeper, NULL, 0);
+	sandbox->keeper = 0;
+	sandbox_dir_probe(&sandbox->client->store, sandbox->id,
+			  NULL); /* clears up after a killed one */
+	return rc;
+}
+
+static int launch_and_wait(struct client *client, struct launch *launch, struct phases *phases,
+			   struct sandbox *sandbox, struct err *err)
+{
+	int rc = launch_begin(client, launch, sandbox, err);
+
+	fd_close(&launch->folder_lock);
+	return rc ? rc : launch_finish(sandbox, phases, err);
+}
+
+int sandbox_resume(struct sandbox *sandbox, int folder_lock, struct err *err)
+{
+	struct client *client = sandbox->client;
+	struct launch launch = {
+		.store = &client->store,
+		.source = sandbox_file(sandbox->id, SANDBOX_PAUSED),
+		.folder_lock = folder_lock,
+	};
+	int rc = sandbox_record_read(&client->store, sandbox->id, &launch.record, err);
+
+	if (!rc)
+		rc = launch_and_wait(client, &launch, NULL, sandbox, err);
+	fd_close(&launch.folder_lock);
+	return rc ? err_wrap(err, rc, "cannot resume sandbox %s", launch.record.id) : 0;
+}
+
+static void set_expiry(struct launch *launch, const struct sandbox_options *options)
+{
+	if (options->ttl_ms)
+		launch->record.expires_ns = clock_ns(CLOCK_REALTIME) + options->ttl_ms * NS_PER_MS;
+}
+
+static int start_from_image(struct client *client, const struct sandbox_options *options,
+			    struct launch *launch, struct sandbox *sandbox, struct err *err)
+{
+	struct template template;
+	int rc = template_choose(&template, client, options, err);
+
+	launch->source = template.reference;
+	for (bool may_retry = true; !rc; may_retry = false) {
+		if ((rc = template_ensure(&template, client, err)))
+			break;
+		/* The lifetime starts now, after a boot that may have been long. */
+		set_expiry(launch, options);
+		rc = launch_and_wait(client, launch, options->phases, sandbox, err);
+		if (rc == -EBADMSG) {
+			template_discard(&template, client);
+			err_format(err, 0,
+				   "cannot restore the snapshot of image %s: %s (it has been "
+				   "dropped: run "
+				   "the command again to boot afresh)",
+				   options->from, err->text);
+		}
+		/* It is only a cache. One from before a power cut, or another CPU, is made anew. */
+		if (!may_retry || (rc != -ESTALE && rc != -ENOEXEC && rc != -EPROTONOSUPPORT))
+			break;
+		err_format_prefix(err, "cannot use the snapshot of image %s", options->from);
+		err_report(err);
+		template_discard(&template, client);
+		rc = 0;
+	}
+	template_free(&template);
+	return rc;
+}
+
+static int start_from_snapshot(struct client *client, const struct sandbox_options *options,
+			       struct launch *launch, struct sandbox *sandbox, struct err *err)
+{
+	launch->source = store_path("snapshots", options->from);
+	launch->record.cpus = options->cpus;
+	launch->record.memory = options->memory;
+	launch->record.disk = options->disk;
+
+	int rc = options->kernel
+			 ? err_set(err, EINVAL, "it has its own kernel (leave out --kernel)")
+			 : launch_and_wait(client, launch, options->phases, sandbox, err);
+
+	return rc ? err_wrap(err, rc, "cannot start from snapshot %s", options->from) : 0;
+}
+
+int sandbox_start(struct client *client, const struct sandbox_options *options,
+		  struct sandbox *sandbox, struct err *err)
+{
+	const struct store *store = &client->store;
+	struct launch launch = launch_new(client);
+	struct sandbox_record *record = &launch.record;
+	int rc = options->name ? store_check_name("sandbox", options->name, err) : 0;
+
+	*sandbox = (struct sandbox){.client = client, .connection = -1};
+	if (rc)
+		return rc;
+	text_copy(record->name, sizeof(record->name), options->name ? options->name : "");
+	text_copy(record->from, sizeof(record->from), options->from);
+	set_expiry(&launch, options);
+	record->idle_pause_ms = options->idle_pause_ms;
+	launch.ends_with_client = options->ends_with_client;
+	launch.no_hooks = options->no_hooks;
+	if (options->phases)
+		launch.phases = *options->phases;
+	if (!store_check_name("image", options->from, err)) {
+		if (store_reference_id(store, store_path("images", options->from).text))
+			return start_from_image(client, options, &launch, sandbox, err);
+		if (store_reference_id(store, store_path("snapshots", options->from).text))
+			return start_from_snapshot(client, options, &launch, sandbox, err);
+	}
+	return err_set(
+		err, ENOENT,
+		"there is no image or snapshot named %.210s (vmm image ls lists images, and vmm "
+		"image import adds one)",
+		options->from);
+}

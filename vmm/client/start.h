@@ -1,0 +1,32 @@
+/* Starting sandboxes: from an image, from a snapshot, or from a pause. */
+#pragma once
+
+#include "vmm/client/sandbox.h"
+
+#define DEFAULT_CPUS 1
+#define DEFAULT_MEMORY (512 * MIB)
+#define DEFAULT_DISK (8 * GIB)
+
+/* Zero gives the default of each. */
+struct sandbox_options {
+	const char *from; /* an image or a snapshot */
+	const char *name, *kernel;
+	uint64_t cpus, memory, disk;
+	uint64_t ttl_ms, idle_pause_ms;
+	bool ends_with_client;
+	bool no_hooks;         /* for a copy that is only looked at */
+	struct phases *phases; /* receives those of the start, if not NULL */
+};
+
+/* Returns once commands can run. The first use of an image with a given machine boots it. */
+MUST_CHECK int sandbox_start(struct client *client, const struct sandbox_options *options,
+			     struct sandbox *sandbox, struct err *err);
+/* Takes the folder's lock. */
+MUST_CHECK int sandbox_resume(struct sandbox *sandbox, int folder_lock, struct err *err);
+
+/* A launch with a fresh id, and nothing else chosen yet. */
+struct launch launch_new(struct client *client);
+/* The two halves of a start, so that several can overlap. `phases` may be NULL. */
+MUST_CHECK int launch_begin(struct client *client, struct launch *launch, struct sandbox *sandbox,
+			    struct err *err);
+MUST_CHECK int launch_finish(struct sandbox *sandbox, struct phases *phases, struct err *err);

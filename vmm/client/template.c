@@ -1,0 +1,175 @@
+#include "vmm/client/template.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "snapshot/collect.h"
+#include "snapshot/stamps.h"
+#include "vmm/base/fd.h"
+#include "vmm/base/progress.h"
+#include "vmm/base/text.h"
+#include "vmm/client/checkpoint.h"
+#include "vmm/client/exec.h"
+
+/* Self-tests and auditing only slow a distribution's kernel down. */
+#define GUEST_CMDLINE "quiet rdinit=/init cryptomgr.notests audit=0"
+/* What the default disk leaves free when the image alone would fill it. */
+#define SPARE_DISK (4 * GIB)
+#define WARM_UP_MS 60000
+/* Lets the guest finish deferred work once, here, and not again in every clone. */
+#define SETTLE_US 30000
+
+static int stamp_files(struct template *template, struct err *err)
+{
+	const char *const paths[] = {template->files.kernel.text, template->files.modules.text,
+				     template->files.agent.text};
+
+	for (size_t i = 0; i < ARRAY_LEN(paths); i++) {
+		int rc = paths[i][0] ? stamps_add(&template->stamps, paths[i]) : 0;
+
+		if (rc || template->stamps.failed)
+			return err_sys(err, rc ? rc : ENOMEM, "cannot open %s", paths[i]);
+	}
+	return 0;
+}
+
+int template_choose(struct template *template, struct client *client,
+		    const struct sandbox_options *options, struct err *err)
+{
+	SCOPED_MANIFEST image = {0};
+	int rc = store_load(&client->store, store_path("images", options->from).text, &image, err);
+	uint64_t image_bytes = manifest_bytes(&image, SPACE_DISK);
+	uint64_t roomy = max_u64(DEFAULT_DISK, round_up(image_bytes + SPARE_DISK, GIB));
+
+	template->image = options->from;
+	template->image_id = image.id;
+	template->cpus = options->cpus ? options->cpus : DEFAULT_CPUS;
+	template->memory = options->memory ? options->memory : DEFAULT_MEMORY;
+	template->disk = options->disk ? options->disk : min_u64(roomy, MAX_DISK);
+	template->stamps = (struct buf){0};
+	template->reference.text[0] = '\0';
+	if (rc)
+		return err_wrap(err, rc, "cannot use image %s", options->from);
+	if ((rc = check_shape(template->cpus, template->memory, template->disk, err)) ||
+	    (rc = install_find_guest_files(options->kernel, &template->files, err)) ||
+	    (rc = stamp_files(template, err)))
+		return rc;
+	snprintf(template->reference.text, sizeof(template->reference.text),
+		 "templates/%016" PRIx64 "-%" PRIu64 "-%" PRIu64 "-%" PRIu64 "-%08lx", image.id,
+		 template->cpus, template->memory, template->disk,
+		 crc32_z(0, template->stamps.data, template->stamps.len));
+	return 0;
+}
+
+void template_free(struct template *template)
+{
+	buf_free(&template->stamps);
+}
+
+void template_discard(const struct template *template, struct client *client)
+{
+	unlinkat(client->store.dir, template->reference.text, 0);
+	store_collect_if_free(&client->store);
+}
+
+static int open_boot_file(const struct file_path *path, int *fd, struct err *err)
+{
+	*fd = path->text[0] ? open(path->text, O_RDONLY | O_CLOEXEC) : -1;
+	return path->text[0] && *fd < 0 ? err_sys(err, errno, "cannot open %s", path->text) : 0;
+}
+
+static int begin_boot(const struct template *template, struct client *client,
+		      struct sandbox *sandbox, struct err *err)
+{
+	const struct guest_files *files = &template->files;
+	struct boot_files boot = {files->kernel.text, GUEST_CMDLINE, -1, {-1, -1}};
+	struct launch launch = launch_new(client);
+	int rc;
+
+	text_copy(launch.record.from, sizeof(launch.record.from), template->image);
+	launch.record.cpus = template->cpus;
+	launch.record.memory = template->memory;
+	launch.record.disk = template->disk;
+	launch.source = store_id_path("manifests", template->image_id, "");
+	launch.ends_with_client = launch.no_hooks = true;
+	launch.boot = &boot;
+	launch.template = template->reference;
+	launch.boot_stamps = buf_slice(&template->stamps);
+	if (!(rc = open_boot_file(&files->kernel, &boot.kernel_fd, err)) &&
+	    !(rc = open_boot_file(&files->agent, &boot.initrd_fd[0], err)) &&
+	    !(rc = open_boot_file(&files->modules, &boot.initrd_fd[1], err)))
+		rc = launch_begin(client, &launch, sandbox, err);
+	fd_close(&boot.kernel_fd);
+	fd_close(&boot.initrd_fd[0]);
+	fd_close(&boot.initrd_fd[1]);
+	return rc;
+}
+
+/* Only a terminal is told: elsewhere stderr belongs to the command, or to one line of error. */
+static void show_progress(const struct template *template, const struct sandbox *sandbox)
+{
+	struct progress progress = progress_begin();
+	uint64_t began = monotonic_ns();
+
+	while (progress.on_terminal &&
+	       fd_wait(sandbox->connection, POLLIN, progress.due) == -ETIMEDOUT)
+		progress_show(&progress, "booting %s once, to keep a snapshot (%llu s)",
+			      template->image, (monotonic_ns() - began) / NS_PER_S);
+	progress_end(&progress);
+}
+
+/* Runs a command, so that the snapshot has the C library and the exec path in its caches. */
+static int warm_up(struct sandbox *sandbox, struct err *err)
+{
+	static const char *const argv[] = {"true", NULL};
+	const struct exec_options options = {
+		.argv = argv, .capture = true, .capture_limit = KIB, .timeout_ms = WARM_UP_MS};
+	struct dialer dialer = sandbox_dialer(sandbox);
+	struct exec_result result;
+	int rc =
+		exec_run(&dialer, &options, &result, err); /* an image without `true` is no error */
+
+	exec_result_free(&result);
+	usleep(SETTLE_US);
+	return rc;
+}
+
+static int boot(const struct template *template, struct client *client, struct err *err)
+{
+	struct checkpoint checkpoint;
+	struct sandbox sandbox;
+	struct err ignored; /* it ends with this process anyway */
+	int rc = begin_boot(template, client, &sandbox, err);
+
+	if (rc)
+		return rc;
+	show_progress(template, &sandbox);
+	if ((rc = launch_finish(&sandbox, NULL, err)))
+		return rc;
+	rc = warm_up(&sandbox, err);
+	if (!rc)
+		rc = checkpoint_take(&sandbox, NULL, HOLD_NONE, &checkpoint, err);
+	ignore_failure(sandbox_remove(&sandbox, &ignored));
+	return rc;
+}
+
+int template_ensure(const struct template *template, struct client *client, struct err *err)
+{
+	const struct store *store = &client->store;
+
+	if (store_reference_id(store, template->reference.text))
+		return 0;
+
+	SCOPED_FD turn = openat(store->dir, store_id_path("manifests", template->image_id, "").text,
+				O_RDONLY | O_CLOEXEC);
+	int rc = turn < 0 || flock(turn, LOCK_EX) ? err_sys(err, errno, "cannot lock it") : 0;
+
+	if (!rc && !store_reference_id(store, template->reference.text))
+		rc = boot(template, client, err);
+	return rc ? err_wrap(err, rc, "cannot boot image %s", template->image) : 0;
+}

@@ -1,0 +1,24 @@
+/* A template: the snapshot of an image, just booted on one machine. Every start restores one. */
+#pragma once
+
+#include "vmm/client/install.h"
+#include "vmm/client/start.h"
+
+struct template
+{
+	const char *image;
+	uint64_t image_id, cpus, memory, disk;
+	struct guest_files files;
+	struct buf stamps;
+	struct store_path reference; /* its name is made from all of the above */
+};
+
+/* Call template_free afterwards in every case. */
+MUST_CHECK int template_choose(struct template *template, struct client *client,
+			       const struct sandbox_options *options, struct err *err);
+void template_free(struct template *template);
+
+/* Boots the image, unless the template exists. Of several processes that ask, one does it. */
+MUST_CHECK int template_ensure(const struct template *template, struct client *client,
+			       struct err *err);
+void template_discard(const struct template *template, struct client *client);
