@@ -1,0 +1,71 @@
+"""Runs the real `vmm` as a user would."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+IN_LAB = os.environ.get("VMM_LAB") == "1"
+SOAK = os.environ.get("VMM_SOAK") == "1"
+
+# Only a guard against hangs: no test passes or fails on speed.
+PATIENCE = 300 if IN_LAB else 60
+
+
+def repeats(quick, full):
+    """How often to repeat something: `full` under `make soak`."""
+    return full if SOAK else quick
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.1)
+    return result
+
+
+class Vmm:
+    """The command line, bound to one store."""
+
+    def __init__(self, home):
+        self.home = Path(home)
+        self.env = {**os.environ, "VMM_HOME": str(home)}
+
+    def __call__(self, *args, input=b"", status=0, env=None, prefix=(), **options):
+        """Runs it to its end, and checks the exit status unless `status` is None."""
+        done = subprocess.run(
+            [*prefix, "vmm", *map(str, args)],
+            input=input,
+            capture_output=True,
+            env={**self.env, **(env or {})},
+            timeout=PATIENCE,
+            check=False,
+            **options,
+        )
+        assert status in (None, done.returncode), (args, done.returncode, done.stderr[-2000:])
+        return done
+
+    def text(self, *args, **options):
+        return self(*args, **options).stdout.decode().strip()
+
+    def json(self, *args, **options):
+        return json.loads(self(*args, **options).stdout)
+
+    def sh(self, sandbox, script, *flags, **options):
+        """The output of a shell script in a sandbox."""
+        return self.text("exec", *flags, sandbox, "--", "sh", "-c", script, **options)
+
+    def fails(self, *args, **options):
+        """Checks for status 125 and one line on stderr, and returns that line."""
+        (line,) = self(*args, status=125, **options).stderr.decode().splitlines()
+        assert line.startswith("vmm: ")
+        return line
+
+    def spawn(self, *args, **options):
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(["vmm", *map(str, args)], env=self.env, **streams | options)
+
+    def files(self):
+        return {str(path.relative_to(self.home)) for path in self.home.rglob("*")}
