@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -110,8 +111,10 @@ int agent_events_init(struct agent_events *events, struct err *err)
 {
 	sigset_t signals;
 
+	/* All zeros is the default action. libc's call would pass over the signals that it
+	 * reserves. */
 	for (int number = 1; number < NSIG; number++)
-		signal(number, SIG_DFL);
+		syscall(SYS_rt_sigaction, number, (uint64_t[8]){0}, NULL, NSIG / 8);
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGCHLD);
 	events->deaths.fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
