@@ -1,0 +1,75 @@
+/* What the benchmark's files share. docs/performance.md describes the method. */
+#pragma once
+
+#include <jansson.h>
+
+#include "vmm/client/install.h"
+#include "vmm/client/sandbox.h"
+
+#define MAX_SERIES 16
+#define PHASES_FD 9
+#define PHASES_FD_TEXT "9"
+
+struct bench {
+	struct client client;
+	struct file_path vmm;
+	const char *image, *memory, *cpus;
+	const char *const *command;
+	uint64_t runs;
+	struct buf snapshots; /* the names that it has made, each ending with a NUL */
+};
+
+/* One scenario at one dirty size and depth. The first series is the headline. */
+struct result {
+	const char *scenario;
+	uint64_t dirty_bytes, depth, sealed_bytes;
+	size_t count;
+	struct series {
+		const char *name;
+		struct buf samples; /* nanoseconds */
+	} series[MAX_SERIES];
+};
+
+/* report.c */
+void result_add(struct result *result, const char *series, uint64_t ns);
+/* Frees the samples. */
+json_t *result_summarise(struct result *result);
+json_t *describe_host(void);
+void print_report(const json_t *report);
+
+/* drive.c: the product, used as its users do. */
+struct child {
+	pid_t pid;
+	int output, phases;
+};
+
+/* Launches `vmm WORDS...`, then the machine's options if `sized`, then "--" and `command`. */
+MUST_CHECK int vmm_launch(struct bench *bench, const char *const *words, bool sized,
+			  const char *const *command, struct child *child, struct err *err);
+/* Waits for its exit, and reads its first line into `line` unless that is NULL. */
+MUST_CHECK int vmm_finish(struct child *child, char *line, size_t capacity, struct err *err);
+MUST_CHECK int bench_create(struct bench *bench, struct sandbox *sandbox, struct err *err);
+MUST_CHECK int bench_exec(struct sandbox *sandbox, const char *const *argv, struct err *err);
+/* Writes `bytes` of fresh data to the guest's memory, at a place that depends on `round`. */
+MUST_CHECK int bench_dirty(struct sandbox *sandbox, uint64_t bytes, uint64_t round,
+			   struct err *err);
+/* The name lasts until the next call. */
+MUST_CHECK int bench_snapshot(struct bench *bench, struct sandbox *sandbox, const char **name,
+			      uint64_t *sealed_bytes, struct err *err);
+/* Removes the sandbox, and every snapshot that was made. */
+void bench_clean_up(struct bench *bench, struct sandbox *sandbox);
+
+/* scenarios.c */
+struct scenario {
+	const char *name;
+	uint64_t default_depth;
+	/* One timed run. `base` is the snapshot at the end of the chain, or else the image. */
+	int (*run)(struct bench *bench, struct sandbox *sandbox, const char *base,
+		   struct result *result, struct err *err);
+};
+
+extern const struct scenario scenarios[];
+extern const size_t scenario_count;
+
+MUST_CHECK int scenario_measure(struct bench *bench, const struct scenario *scenario,
+				struct result *result, struct err *err);

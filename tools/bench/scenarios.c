@@ -1,0 +1,187 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tools/bench/bench.h"
+#include "vmm/base/fd.h"
+#include "vmm/base/text.h"
+#include "vmm/client/checkpoint.h"
+
+/* Between runs, so that one's background flush or teardown is not charged to the next. */
+#define SETTLE_US 400000
+
+static const char *const phase_names[PHASE_COUNT] = {
+	[PHASE_PROGRAM] = "launch the program", [PHASE_KEEPER] = "fork the keeper",
+	[PHASE_STORE] = "open the snapshot",    [PHASE_MONITOR] = "start the monitor",
+	[PHASE_MEMORY] = "map memory",          [PHASE_VM] = "create the VM",
+	[PHASE_DEVICES] = "wire the devices",   [PHASE_STATE] = "load state",
+	[PHASE_WAKE] = "wake the guest",        [PHASE_COMMAND] = "run the command",
+};
+
+static int run_restore(struct bench *bench, struct sandbox *sandbox, const char *base,
+		       struct result *result, struct err *err)
+{
+	uint64_t began = monotonic_ns();
+	struct phases phases;
+	struct child child;
+	int rc = vmm_launch(bench, (const char *const[]){"run", base, NULL}, true, bench->command,
+			    &child, err);
+
+	(void)sandbox;
+	if (rc || (rc = vmm_finish(&child, NULL, 0, err)))
+		return rc;
+
+	uint64_t exited = monotonic_ns(), previous = began;
+	SCOPED_FD timings = child.phases;
+
+	/* This process is the subreaper, and the keeper is the last of a sandbox to go. */
+	while (wait(NULL) > 0)
+		continue;
+
+	uint64_t gone = monotonic_ns();
+
+	if (read(timings, &phases, sizeof(phases)) != sizeof(phases))
+		return err_set(err, EPROTO, "vmm run did not report its phases");
+	result_add(result, "launch to exit", exited - began);
+	for (int phase = 0; phase < PHASE_COUNT; phase++) {
+		/* Where processes overlap, the time goes to the earlier step. */
+		uint64_t ended = max_u64(previous, phases.ended_ns[phase]);
+
+		result_add(result, phase_names[phase], ended - previous);
+		previous = ended;
+	}
+	result_add(result, "exit", exited - previous);
+	result_add(result, "afterwards: teardown", gone - exited);
+	return 0;
+}
+
+static int run_checkpoint(struct bench *bench, struct sandbox *sandbox, const char *base,
+			  struct result *result, struct err *err)
+{
+	const char *name;
+	uint64_t began = monotonic_ns();
+	int rc = bench_snapshot(bench, sandbox, &name, &result->sealed_bytes, err);
+
+	(void)base;
+	result_add(result, "request to reply", monotonic_ns() - began);
+	return rc;
+}
+
+/* Times the first command in a sandbox that has just become ready. */
+static int time_command(struct bench *bench, struct sandbox *sandbox, uint64_t began,
+			const char *headline, const char *readiness, struct result *result,
+			struct err *err)
+{
+	uint64_t ready = monotonic_ns();
+	int rc = bench_exec(sandbox, bench->command, err);
+	uint64_t ended = monotonic_ns();
+
+	result_add(result, headline, (readiness ? ended : ready) - began);
+	if (readiness)
+		result_add(result, readiness, ready - began);
+	result_add(result, readiness ? "run the command" : "afterwards: first command",
+		   ended - ready);
+	return rc;
+}
+
+static int run_rollback(struct bench *bench, struct sandbox *sandbox, const char *base,
+			struct result *result, struct err *err)
+{
+	uint64_t began = monotonic_ns();
+	int rc = sandbox_rollback(sandbox, base, err);
+
+	return rc ? rc : time_command(bench, sandbox, began, "request to reply", NULL, result, err);
+}
+
+static int call_on(struct bench *bench, const char *verb, const struct sandbox *sandbox,
+		   char line[SANDBOX_ID_BYTES], struct err *err)
+{
+	struct child child;
+	int rc = vmm_launch(bench, (const char *const[]){verb, sandbox->id, NULL}, false, NULL,
+			    &child, err);
+
+	return rc ? rc : vmm_finish(&child, line, SANDBOX_ID_BYTES, err);
+}
+
+static int run_fork(struct bench *bench, struct sandbox *sandbox, const char *base,
+		    struct result *result, struct err *err)
+{
+	uint64_t began = monotonic_ns();
+	char id[SANDBOX_ID_BYTES];
+	struct sandbox child;
+	struct err ignored; /* it has a lifetime */
+	int rc = call_on(bench, "fork", sandbox, id, err);
+
+	(void)base;
+	if (rc || (rc = sandbox_find(&bench->client, id, &child, err)))
+		return rc;
+	rc = time_command(bench, &child, began, "launch to first result", "vmm fork", result, err);
+	ignore_failure(sandbox_remove(&child, &ignored));
+	return rc;
+}
+
+static int run_resume(struct bench *bench, struct sandbox *sandbox, const char *base,
+		      struct result *result, struct err *err)
+{
+	char line[SANDBOX_ID_BYTES];
+	uint64_t asked = monotonic_ns();
+	int rc = call_on(bench, "pause", sandbox, line, err);
+	uint64_t began = monotonic_ns();
+
+	(void)base;
+	if (rc || (rc = call_on(bench, "resume", sandbox, line, err)))
+		return rc;
+	rc = time_command(bench, sandbox, began, "launch to first result", "vmm resume", result,
+			  err);
+	result_add(result, "beforehand: vmm pause", began - asked);
+	return rc;
+}
+
+const struct scenario scenarios[] = {
+	{"restore", 0, run_restore},   {"checkpoint", 1, run_checkpoint},
+	{"rollback", 1, run_rollback}, {"fork", 1, run_fork},
+	{"resume", 1, run_resume},
+};
+const size_t scenario_count = ARRAY_LEN(scenarios);
+
+/* Each level dirties pages of its own, so that none of its layers is hidden by a later one. */
+static int build_chain(struct bench *bench, struct sandbox *sandbox, const struct result *result,
+		       char base[NAME_BYTES], struct err *err)
+{
+	for (uint64_t level = 0; level < result->depth; level++) {
+		const char *name;
+		uint64_t sealed;
+		int rc = bench_dirty(sandbox, result->dirty_bytes, level, err);
+
+		if (rc || (rc = bench_snapshot(bench, sandbox, &name, &sealed, err)))
+			return rc;
+		text_copy(base, NAME_BYTES, name);
+	}
+	return 0;
+}
+
+int scenario_measure(struct bench *bench, const struct scenario *scenario, struct result *result,
+		     struct err *err)
+{
+	bool needs_sandbox = scenario->run != run_restore;
+	char base[NAME_BYTES];
+	struct sandbox sandbox;
+	int rc = bench_create(bench, &sandbox, err); /* which also boots the image, if need be */
+
+	if (rc)
+		return rc;
+	text_copy(base, sizeof(base), bench->image);
+	rc = build_chain(bench, &sandbox, result, base, err);
+	if (!rc && !needs_sandbox)
+		rc = sandbox_remove(&sandbox, err);
+	while (!needs_sandbox && wait(NULL) > 0)
+		continue;
+	for (uint64_t run = 0; !rc && run < bench->runs; run++) {
+		usleep(SETTLE_US);
+		if (needs_sandbox)
+			rc = bench_dirty(&sandbox, result->dirty_bytes, result->depth, err);
+		if (!rc)
+			rc = scenario->run(bench, &sandbox, base, result, err);
+	}
+	bench_clean_up(bench, &sandbox);
+	return rc;
+}
