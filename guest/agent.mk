@@ -4,7 +4,8 @@ $(BUILD)/agent/init: $(call objects,guest/main.c) $(LIBRARY)
 	$(CC) -static -no-pie $(LINK) $(LDFLAGS) -Wl,--build-id=none -s $^ -o $@
 
 # The archive's modification time keys cached boots, so it changes only when its bytes do.
-$(BUILD)/agent/packed: $(BUILD)/agent/init guest/pack-init $(if $(wildcard $(BUILD)/lib/vmm/agent.cpio),,agent-missing)
+$(BUILD)/agent/packed: $(BUILD)/agent/init guest/pack-init \
+		$(if $(wildcard $(BUILD)/lib/vmm/agent.cpio),,agent-missing)
 	@mkdir -p $(BUILD)/lib/vmm
 	guest/pack-init $< >$@.cpio
 	@cmp -s $@.cpio $(BUILD)/lib/vmm/agent.cpio || mv $@.cpio $(BUILD)/lib/vmm/agent.cpio

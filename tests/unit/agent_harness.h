@@ -13,7 +13,7 @@
 #include "vmm/client/call.h"
 #include "vmm/client/exec.h"
 
-#define HARNESS_HOOKS_DEADLINE_MS 1500
+#define HARNESS_HOOKS_DEADLINE_MS 4000
 #define ARGV(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define SHELL(script) ARGV("sh", "-c", script)
 

@@ -2,49 +2,36 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "guest/tree.h"
 #include "vmm/base/fd.h"
+#include "vmm/base/progress.h"
 #include "vmm/base/text.h"
 #include "vmm/client/call.h"
 
-#define FIRST_PROGRESS_MS 700
-#define PROGRESS_INTERVAL_MS 200
-#define CLEAR_LINE "\r\033[K"
-
 struct meter {
 	struct tree_progress progress;
-	uint64_t next_ns;
-	bool shown;
+	struct progress line;
 };
 
 static void show_progress(struct tree_progress *progress)
 {
 	struct meter *meter = CONTAINER_OF(progress, struct meter, progress);
-	uint64_t now = monotonic_ns();
 
-	if (now < meter->next_ns)
-		return;
-	fprintf(stderr, CLEAR_LINE "copying: %s, %" PRIu64 " file%s",
-		format_size(progress->bytes).text, progress->files,
-		progress->files == 1 ? "" : "s");
-	meter->next_ns = now + PROGRESS_INTERVAL_MS * NS_PER_MS;
-	meter->shown = true;
+	if (meter->line.on_terminal && progress_is_due(&meter->line))
+		progress_show(&meter->line, "copying: %s, %" PRIu64 " file%s",
+			      format_size(progress->bytes).text, progress->files,
+			      progress->files == 1 ? "" : "s");
 }
 
 static struct meter start_meter(void)
 {
-	return (struct meter){
-		.progress.advanced = isatty(STDERR_FILENO) ? show_progress : NULL,
-		.next_ns = monotonic_ns() + FIRST_PROGRESS_MS * NS_PER_MS,
-	};
+	return (struct meter){.progress.advanced = show_progress, .line = progress_begin()};
 }
 
-static int stop_meter(const struct meter *meter, int rc)
+static int stop_meter(struct meter *meter, int rc)
 {
-	if (meter->shown)
-		fputs(CLEAR_LINE, stderr);
+	progress_end(&meter->line);
 	if (!rc && meter->progress.skipped)
 		fprintf(stderr, "vmm: sockets and devices are not copied: left out %" PRIu64 "\n",
 			meter->progress.skipped);
