@@ -362,6 +362,7 @@ static int start(struct agent_commands *all, struct agent_conn *conn, struct fie
 	struct agent_events *events = all->launcher.events;
 	uint64_t timeout_ms = get_u64_or(request, TAG_TIMEOUT_MS, 0);
 	struct agent_command **link = &all->first, *command;
+	uint64_t started_ns = monotonic_ns(); /* the child may finish before the launch returns */
 	struct agent_process process;
 
 	if (all->count >= AGENT_MAX_COMMANDS)
@@ -379,7 +380,7 @@ static int start(struct agent_commands *all, struct agent_conn *conn, struct fie
 	*command = (struct agent_command){
 		.all = all,
 		.number = ++all->last_number,
-		.started_ns = monotonic_ns(),
+		.started_ns = started_ns,
 		.on_terminal = agent_flag(request, TAG_PTY),
 		.detach_at_start = agent_flag(request, TAG_DETACH),
 		.pid = process.pid,

@@ -41,9 +41,9 @@ int agent_path_split(const char *path, struct agent_path_parts *parts)
 	*(char *)mempcpy(parts->dir, path, start) = '\0';
 	*(char *)mempcpy(parts->name, path + start, end - start) = '\0';
 	if (!start)
-		strcpy(parts->dir, end ? "." : "/");
+		text_copy(parts->dir, sizeof(parts->dir), end ? "." : "/");
 	if (!end)
-		strcpy(parts->name, ".");
+		text_copy(parts->name, sizeof(parts->name), ".");
 	return 0;
 }
 

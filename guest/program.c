@@ -90,13 +90,13 @@ static void set_variable(struct buf *list, const char *assignment)
 
 static void set_from_account(struct buf *list, const char *prefix, const struct buf *value)
 {
-	char *assignment = malloc(strlen(prefix) + value->len);
+	struct buf assignment = {0}; /* lives until execve */
 
-	list->failed |= !assignment;
-	if (assignment) {
-		memcpy(stpcpy(assignment, prefix), value->data, value->len);
-		set_variable(list, assignment);
-	}
+	buf_append(&assignment, prefix, strlen(prefix));
+	buf_append(&assignment, value->data, value->len);
+	list->failed |= assignment.failed;
+	if (!assignment.failed)
+		set_variable(list, (const char *)assignment.data);
 }
 
 static char **end_list(struct buf *list)

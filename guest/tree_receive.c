@@ -6,6 +6,7 @@
 #include "guest/entry.h"
 #include "guest/tree.h"
 #include "vmm/base/fd.h"
+#include "vmm/base/text.h"
 
 #define OPEN_DIRECTORY (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
@@ -147,7 +148,8 @@ static int make_hard_link(struct receiver *receiver, int parent, const char *nam
 
 	if (!number || number > receiver->link_offsets.len / sizeof(*offsets))
 		return -EPROTO;
-	strcpy(path, (const char *)receiver->link_paths.data + offsets[number - 1]);
+	text_copy(path, sizeof(path),
+		  (const char *)receiver->link_paths.data + offsets[number - 1]);
 	for (char *slash; (slash = strchr(component, '/')); component = slash + 1) {
 		*slash = '\0';
 		dir = openat(dir, component, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -190,7 +192,7 @@ static int make_below_top(struct receiver *receiver, const struct agent_entry *e
 		return -ENAMETOOLONG;
 	if (parent->path_len)
 		*end++ = '/';
-	strcpy(end, entry->name);
+	memcpy(end, entry->name, strlen(entry->name) + 1);
 	if (entry->type == FILE_DIRECTORY)
 		return make_directory(receiver, parent->fd, entry->name, entry);
 	if (entry->type == FILE_REGULAR)
@@ -230,7 +232,7 @@ static int choose_top(struct receiver *receiver, bool is_directory)
 	else
 		rc = 0;
 	if (!rc && destination->trusted_sender && realpath(receiver->top, resolved))
-		strcpy(receiver->top, resolved);
+		text_copy(receiver->top, sizeof(receiver->top), resolved);
 	return rc;
 }
 

@@ -89,7 +89,7 @@ static int send_place(void *context, const struct tree_place *place, struct err 
 {
 	struct sender *sender = context;
 	struct stat file = place->file;
-	struct agent_entry entry;
+	struct agent_entry entry = {0};
 	char target[PATH_MAX];
 	SCOPED_FD content = -1;
 	int rc = 0;
@@ -122,7 +122,7 @@ int tree_send(struct agent_stream *stream, int source, const char *path, uint16_
 {
 	struct sender sender = {.stream = stream, .progress = progress};
 	struct tree_visitor visitor = {.visit = send_place, .context = &sender};
-	struct agent_entry top;
+	struct agent_entry top = {0};
 	char target[PATH_MAX];
 	struct stat file;
 	int rc = fstat(source, &file) ? -errno

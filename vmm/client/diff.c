@@ -35,14 +35,18 @@ static void append_record(struct buf *entries, const struct agent_entry *entry)
 		.bytes = (uint16_t)bytes,
 		.type = (uint8_t)entry->type,
 	};
-	strcpy(stpcpy(record->text, name) + 1, target);
+	memcpy(mempcpy(record->text, name, strlen(name) + 1), target, strlen(target) + 1);
 	entries->len += bytes;
 }
 
 static const struct record *record_at(const struct diff_scan *scan, size_t offset)
 {
-	return offset < scan->entries.len ? (const struct record *)(scan->entries.data + offset)
-					  : NULL;
+	return (const struct record *)(scan->entries.data + offset);
+}
+
+static const struct record *record_or_end(const struct diff_scan *scan, size_t offset)
+{
+	return offset < scan->entries.len ? record_at(scan, offset) : NULL;
 }
 
 /* `trail` holds the offset of the latest record at each depth. The merge relies on this check. */
@@ -154,8 +158,8 @@ int diff_compare(const struct diff_scan *before, const struct diff_scan *after,
 	uint32_t depth = 0;
 
 	for (size_t old_at = 0, new_at = 0;;) {
-		const struct record *old = record_at(before, old_at),
-				    *new = record_at(after, new_at);
+		const struct record *old = record_or_end(before, old_at),
+				    *new = record_or_end(after, new_at);
 
 		if (!old && !new)
 			return 0;
