@@ -35,11 +35,9 @@ static void pack(struct content *packed, const struct content *content)
 {
 	for (int space = 0; space < SPACE_COUNT; space++) {
 		const struct extent_map *map = &content->map[space];
-		struct layer layer = {.id = new_id()};
+		struct layer layer = {new_id(), extents_data_pages(map)};
 		uint64_t stored = 0;
 
-		for (size_t i = 0; i < map->count; i++)
-			layer.pages += extent_has_data(&map->extent[i]) ? map->extent[i].count : 0;
 		for (const struct extent *extent = map->extent; extent < map->extent + map->count;
 		     extent++) {
 			if (extent_has_data(extent))

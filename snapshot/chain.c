@@ -1,6 +1,7 @@
 #include "snapshot/chain.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "snapshot/compact.h"
@@ -111,7 +112,9 @@ int chain_begin_checkpoint(struct chain *chain, struct err *err)
 			return rc;
 	}
 	chain->memory_layer_id = new_id();
-	return layer_create(chain->store, chain->memory_layer_id, err);
+	/* In the sandbox's folder, where collection leaves it alone however long it waits. */
+	return open_in_store(chain, top_path(chain, chain->memory_layer_id),
+			     O_RDWR | O_CREAT | O_EXCL, err);
 }
 
 static bool load_same_shape(const struct chain *chain, uint64_t id, struct manifest *manifest)
@@ -156,8 +159,13 @@ static int compose(struct chain *chain, struct manifest *next, const struct chan
 		   struct err *err)
 {
 	struct layer sealed[SPACE_COUNT] = {{.id = chain->memory_layer_id}, {.id = chain->top_id}};
-	SCOPED_FD memory_fd = open_in_store(
-		chain, store_id_path("layers", chain->memory_layer_id, ""), O_RDONLY, err);
+	struct store_path memory_layer = store_id_path("layers", chain->memory_layer_id, "");
+	int dir = chain->store->dir;
+
+	if (renameat(dir, top_path(chain, chain->memory_layer_id).text, dir, memory_layer.text))
+		return err_sys(err, errno, "cannot add a layer to %s", chain->store->path);
+
+	SCOPED_FD memory_fd = open_in_store(chain, memory_layer, O_RDONLY, err);
 	int rc = memory_fd < 0 ? memory_fd : layer_seal(memory_fd, &sealed[SPACE_MEMORY], err);
 
 	if (!rc && changes->top_sealed)
@@ -173,9 +181,7 @@ static int compose(struct chain *chain, struct manifest *next, const struct chan
 		rc = content_failed(&parent)
 			     ? -ENOMEM
 			     : content_apply(&next->content, space, &parent, map, sealed[space]);
-		for (size_t i = 0; i < map->count; i++)
-			if (extent_has_data(&map->extent[i]))
-				next->sealed_bytes += map->extent[i].count * PAGE_BYTES;
+		next->sealed_bytes += extents_data_pages(map) * PAGE_BYTES;
 	}
 	content_free(&parent);
 	return rc ? err_sys(err, rc, "cannot use the monitor's list of changed pages") : 0;
@@ -233,6 +239,7 @@ int chain_publish(struct chain *chain, struct manifest *next, const struct chang
 	}
 	if (chain->compacted)
 		chain->compacting_id = chain->compacted = 0;
+	chain->memory_layer_id = 0;
 	take_as_head(chain, next);
 	return 0;
 }
@@ -244,6 +251,7 @@ void chain_abort_checkpoint(struct chain *chain, bool top_sealed, struct frame_f
 			  ? open_in_store(chain, top_path(chain, chain->top_id), O_RDWR, &ignored)
 			  : -1;
 
+	unlinkat(chain->store->dir, top_path(chain, chain->memory_layer_id).text, 0);
 	layer_remove(chain->store, chain->memory_layer_id);
 	if (top >= 0)
 		fds->fd[fds->count++] = top;

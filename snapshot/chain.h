@@ -36,7 +36,10 @@ MUST_CHECK int chain_init(struct chain *chain, struct store *store, struct store
 			  struct err *err);
 void chain_fini(struct chain *chain);
 
-/* Returns the file for live_seal. Once every copy of it is closed, publish or abort. */
+/*
+ * Returns the file for live_seal, and may be called long before that, without the lock. Once every
+ * copy of the descriptor is closed, publish or abort.
+ */
 MUST_CHECK int chain_begin_checkpoint(struct chain *chain, struct err *err);
 /*
  * `next` comes from manifest_begin_child, with its machine state filled in. Success makes it the

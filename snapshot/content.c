@@ -128,8 +128,6 @@ uint64_t content_data_bytes(const struct content *content)
 	uint64_t pages = 0;
 
 	for (int space = 0; space < SPACE_COUNT; space++)
-		for (size_t i = 0; i < content->map[space].count; i++)
-			if (extent_has_data(&content->map[space].extent[i]))
-				pages += content->map[space].extent[i].count;
+		pages += extents_data_pages(&content->map[space]);
 	return pages * PAGE_BYTES;
 }

@@ -41,6 +41,15 @@ void extents_free(struct extent_map *map)
 	*map = (struct extent_map){0};
 }
 
+uint64_t extents_data_pages(const struct extent_map *map)
+{
+	uint64_t pages = 0;
+
+	for (size_t i = 0; i < map->count; i++)
+		pages += extent_has_data(&map->extent[i]) ? map->extent[i].count : 0;
+	return pages;
+}
+
 struct extent extents_at(const struct extent_map *map, uint64_t page, uint64_t end)
 {
 	size_t low = 0;

@@ -10,15 +10,10 @@ void changes_free(struct changes *changes)
 		extents_free(&changes->map[space]);
 }
 
-static int take_last(struct frame_fds *fds)
-{
-	return fds->count ? fds->fd[--fds->count] : -1;
-}
-
 int live_init(struct live *live, struct ram *ram, struct content *content, struct frame_fds *fds,
 	      struct err *err)
 {
-	SCOPED_FD top = take_last(fds);
+	SCOPED_FD top = frame_fds_take_last(fds);
 
 	*live = (struct live){.disk.disk.write_fd = -1};
 
@@ -57,7 +52,7 @@ int live_abort(struct live *live, struct frame_fds *fds, struct err *err)
 	int *top = &live->disk.disk.write_fd;
 
 	if (*top < 0)
-		*top = take_last(fds);
+		*top = frame_fds_take_last(fds);
 	return *top < 0 ? err_set(err, EBADF, "the sandbox's disk could not be opened again") : 0;
 }
 

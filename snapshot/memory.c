@@ -1,5 +1,6 @@
 #include "snapshot/memory.h"
 
+#include <fcntl.h>
 #include <sys/uio.h>
 
 #include "snapshot/layer.h"
@@ -12,16 +13,21 @@
 /* A first layer stores gaps up to this long as zeros, so that restoring it takes few mappings. */
 #define FIRST_LAYER_BRIDGE 128
 #define WRITE_BATCH 256
+#define SHORTEST_PREALLOCATION 64
 
 int memory_init(struct memory *memory, struct ram *ram, struct view *view)
 {
 	*memory = (struct memory){.ram = ram, .view = view};
-	return pageset_init(&memory->freed, ram->size / PAGE_BYTES);
+
+	int rc = pageset_init(&memory->freed, ram->size / PAGE_BYTES);
+
+	return rc ? rc : pageset_init(&memory->sealed, ram->size / PAGE_BYTES);
 }
 
 void memory_fini(struct memory *memory)
 {
 	pageset_fini(&memory->freed);
+	pageset_fini(&memory->sealed);
 }
 
 static const struct extent_map *map_of(const struct memory *memory)
@@ -140,11 +146,14 @@ static int list_changes(struct memory *memory, struct extent_map *changes)
 			if (page >= extent_end(&old))
 				old = extents_at(map_of(memory), page, UINT32_MAX);
 
-			const uint8_t *before = stored_page(memory, &old, page);
+			bool surely_written =
+				extent_has_data(&old) && pageset_has(&memory->sealed, page);
+			const uint8_t *before =
+				surely_written ? zero_page : stored_page(memory, &old, page);
 
 			if (!before)
 				return -errno;
-			if (!memcmp(page_at(memory, page), before, PAGE_BYTES))
+			if (!surely_written && !memcmp(page_at(memory, page), before, PAGE_BYTES))
 				extents_append(changes, 1, EXTENT_UNCHANGED, 0);
 			else if (extent_has_data(&old) && page_is_zero(page_at(memory, page)))
 				extents_append(changes, 1, EXTENT_ZERO, 0);
@@ -196,21 +205,23 @@ static int write_batch(int fd, struct iovec *parts, int count, uint64_t *offset)
 	return 0;
 }
 
-int memory_seal(struct memory *memory, int fd, struct extent_map *changes)
+/* Stores the layer's pages from `first` on. Those before it go through the spare's mapping. */
+static int store_changes(struct memory *memory, int fd, const struct extent_map *changes,
+			 uint64_t first)
 {
 	struct iovec parts[WRITE_BATCH];
-	uint64_t offset = 0;
-	int count = 0;
-	int rc = list_changes(memory, changes);
+	uint64_t offset = first * PAGE_BYTES;
+	int count = 0, rc = 0;
 
-	if (!rc && map_of(memory)->count == 1)
-		rc = bridge_gaps(changes);
 	for (size_t i = 0; !rc && i < changes->count; i++) {
-		const struct extent *change = &changes->extent[i];
+		struct extent rest = changes->extent[i];
 
-		if (extent_has_data(change))
-			parts[count++] = (struct iovec){page_at(memory, change->first),
-							change->count * PAGE_BYTES};
+		for (; extent_has_data(&rest) && rest.count && rest.file_page < first; rest.count--)
+			memcpy(memory->spare.mapping + rest.file_page++ * PAGE_BYTES,
+			       page_at(memory, rest.first++), PAGE_BYTES);
+		if (extent_has_data(&rest) && rest.count)
+			parts[count++] = (struct iovec){page_at(memory, rest.first),
+							rest.count * PAGE_BYTES};
 		if (count == WRITE_BATCH || i + 1 == changes->count) {
 			rc = write_batch(fd, parts, count, &offset);
 			count = 0;
@@ -219,10 +230,39 @@ int memory_seal(struct memory *memory, int fd, struct extent_map *changes)
 	return rc;
 }
 
-void memory_commit(struct memory *memory)
+int memory_seal(struct memory *memory, int fd, struct extent_map *changes)
+{
+	int rc = list_changes(memory, changes);
+
+	if (!rc && map_of(memory)->count == 1)
+		rc = bridge_gaps(changes);
+
+	uint64_t pages = extents_data_pages(changes);
+	uint64_t mapped = rc ? 0 : spare_claim(&memory->spare, pages);
+
+	/* One allocation is cheaper than one a page. The writes report any failure that matters. */
+	if (!rc && pages - mapped >= SHORTEST_PREALLOCATION)
+		fallocate(fd, 0, (off_t)(mapped * PAGE_BYTES),
+			  (off_t)((pages - mapped) * PAGE_BYTES));
+	if (!rc)
+		rc = store_changes(memory, fd, changes, mapped);
+
+	int trimmed = spare_end(&memory->spare, fd, pages);
+
+	return rc ? rc : trimmed;
+}
+
+static void forget_changes(struct memory *memory)
 {
 	pageset_clear(&memory->ram->dirty);
 	pageset_clear(&memory->freed);
+}
+
+void memory_commit(struct memory *memory)
+{
+	for (struct page_run run = {0}; pageset_next(&memory->ram->dirty, &run);)
+		pageset_add(&memory->sealed, run.first, run.count);
+	forget_changes(memory);
 }
 
 void memory_mark_differences(struct memory *memory, const struct content *target)
@@ -266,6 +306,6 @@ int memory_revert(struct memory *memory)
 			page += part.count;
 		}
 	}
-	memory_commit(memory);
+	forget_changes(memory);
 	return 0;
 }

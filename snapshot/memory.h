@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "snapshot/spare.h"
 #include "snapshot/view.h"
 #include "vmm/hw/ram.h"
 
@@ -12,6 +13,9 @@ struct memory {
 	struct view *view;
 	/* Given back by the guest since the last checkpoint: zeros, unless also in ram->dirty. */
 	struct pageset freed;
+	/* Sealed before. KVM has these mapped already, so it logs them only for a real write. */
+	struct pageset sealed;
+	struct spare spare; /* if begun, it is the file that memory_seal will be given */
 };
 
 MUST_CHECK int memory_init(struct memory *memory, struct ram *ram, struct view *view);

@@ -201,6 +201,11 @@ int frame_receive(int socket, struct buf *storage, size_t limit, struct frame *f
 	return frame_receive_fds(socket, storage, limit, frame, NULL, deadline);
 }
 
+int frame_fds_take_last(struct frame_fds *fds)
+{
+	return fds->count ? fds->fd[--fds->count] : -1;
+}
+
 void frame_fds_close(struct frame_fds *fds)
 {
 	while (fds->count)

@@ -67,4 +67,6 @@ MUST_CHECK int frame_send_fds(int socket, uint16_t type, struct slice payload,
 /* The caller owns what arrives in `fds`. */
 MUST_CHECK int frame_receive_fds(int socket, struct buf *storage, size_t limit, struct frame *frame,
 				 struct frame_fds *fds, uint64_t deadline);
+/* Hands over the last one, or -1. */
+int frame_fds_take_last(struct frame_fds *fds);
 void frame_fds_close(struct frame_fds *fds);

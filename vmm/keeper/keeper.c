@@ -154,6 +154,8 @@ static bool run_timers(struct keeper *keeper, uint64_t *next)
 	else if (idle &&
 		 is_due(keeper->idle_since_ns + record->idle_pause_ms * NS_PER_MS, now, next))
 		pause_when_idle(keeper);
+	else if (is_due(keeper->spare_due, now, next))
+		keeper_send_spare(keeper);
 	else if (!keeper->chores.worker && is_due(keeper->chores.due, now, next))
 		chores_start(keeper);
 	else

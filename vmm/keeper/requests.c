@@ -29,6 +29,8 @@ static int relay_to_agent(struct keeper *keeper, struct link *link, struct err *
 
 	if (agent >= 0)
 		link_connect(link, agent, LINK_FRAMES);
+	/* The monitor can work on that while the guest works on this. */
+	keeper_send_spare(keeper);
 	return agent < 0 ? agent : 0;
 }
 

@@ -8,10 +8,10 @@
 
 /* A real one is a few KiB for each vCPU. */
 #define MACHINE_MAX_BYTES (4 * MIB)
+/* Leaves the CPU to the children of a fork first. */
+#define SPARE_DELAY_NS (100 * NS_PER_MS)
 
-/* After success the guest is stopped, and stays so until it is told to commit or abort. */
-static int ask_to_seal(struct keeper *keeper, struct buf *storage, struct fields *reply,
-		       struct err *err)
+static int send_layer_file(struct keeper *keeper, uint16_t type, struct err *err)
 {
 	struct frame_fds layer;
 
@@ -20,13 +20,35 @@ static int ask_to_seal(struct keeper *keeper, struct buf *storage, struct fields
 	if (layer.fd[0] < 0)
 		return layer.fd[0];
 
-	int rc = keeper_send(keeper, MONITOR_CHECKPOINT, &(struct buf){0}, &layer, err);
+	int rc = keeper_send(keeper, type, &(struct buf){0}, &layer, err);
 
 	frame_fds_close(&layer);
+	return rc;
+}
+
+void keeper_send_spare(struct keeper *keeper)
+{
+	struct err ignored; /* the checkpoint will try again, and report */
+
+	if (keeper->spare_due)
+		keeper->spare_sent = !send_layer_file(keeper, MONITOR_SPARE, &ignored);
+	keeper->spare_due = 0;
+}
+
+/* After success the guest is stopped, and stays so until it is told to commit or abort. */
+static int ask_to_seal(struct keeper *keeper, struct buf *storage, struct fields *reply,
+		       struct err *err)
+{
+	int rc = keeper->spare_sent
+			 ? keeper_send(keeper, MONITOR_CHECKPOINT, &(struct buf){0}, NULL, err)
+			 : send_layer_file(keeper, MONITOR_CHECKPOINT, err);
+
+	keeper->spare_sent = false;
+	keeper->spare_due = 0;
 	if (!rc)
 		rc = keeper_await(keeper, storage, reply, err);
-	if (rc)
-		chain_abort_checkpoint(&keeper->chain, false, &layer);
+	if (rc && keeper->chain.memory_layer_id)
+		chain_abort_checkpoint(&keeper->chain, false, NULL);
 	return rc;
 }
 
@@ -108,6 +130,7 @@ int keeper_snapshot(struct keeper *keeper, const char *name, struct err *err)
 	if (rc)
 		return err_wrap(err, rc, "cannot take a snapshot");
 	chores_note_checkpoint(keeper);
+	keeper->spare_due = launch->boot ? 0 : monotonic_ns() + SPARE_DELAY_NS;
 
 	/* The snapshot stands even if the sandbox has just died. */
 	ignore_failure(send_handover(keeper, MONITOR_COMMIT, &handover, false, err));

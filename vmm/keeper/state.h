@@ -54,6 +54,8 @@ struct keeper {
 	bool clock_resent;
 	uint64_t idle_since_ns;
 	int disk_error;
+	bool spare_sent;
+	uint64_t spare_due; /* when to send one, at the latest; 0 if none is wanted */
 
 	enum keeper_fate fate;
 	int end_code;
@@ -92,6 +94,8 @@ void keeper_serve_requests(struct keeper *keeper);
 void keeper_release_hold(struct keeper *keeper, struct link *link);
 
 /* snapshots.c */
+/* Lets the monitor prepare for the next checkpoint, if this sandbox has taken one before. */
+void keeper_send_spare(struct keeper *keeper);
 /* `name` may be NULL. The snapshot is then the chain's head. */
 MUST_CHECK int keeper_snapshot(struct keeper *keeper, const char *name, struct err *err);
 MUST_CHECK int keeper_rollback(struct keeper *keeper, const char *reference, struct err *err);

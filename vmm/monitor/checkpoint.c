@@ -25,18 +25,26 @@ static int seal(struct monitor *monitor, int layer_fd, struct buf *reply, struct
 	return rc;
 }
 
+void monitor_take_spare(struct monitor *monitor, struct request *request)
+{
+	monitor->layer_fd = frame_fds_take_last(&request->fds);
+	spare_begin(&monitor->live.memory.spare, monitor->layer_fd);
+}
+
 int monitor_checkpoint(struct monitor *monitor, struct request *request, struct err *err)
 {
 	SCOPED_BUF reply = {0};
-	int rc = request->fds.count == 1
-			 ? monitor_stop(monitor, err)
-			 : err_sys(err, EMFILE, "the monitor cannot take a new layer");
+	int layer = request->fds.count ? frame_fds_take_last(&request->fds)
+				       : fd_take(&monitor->layer_fd);
+	int rc = layer >= 0 ? monitor_stop(monitor, err)
+			    : err_sys(err, EMFILE, "the monitor cannot take a new layer");
 	bool stopped = !rc;
 
 	if (stopped)
-		rc = seal(monitor, request->fds.fd[0], &reply, err);
-	frame_fds_close(
-		&request->fds); /* before the reply: the keeper checks that no writer is left */
+		rc = seal(monitor, layer, &reply, err);
+	/* Before the reply: the keeper checks that no writer is left. */
+	ignore_failure(spare_end(&monitor->live.memory.spare, layer, 0));
+	fd_close(&layer);
 	if (!rc) {
 		monitor_send(FRAME_OK, &reply);
 		return 0;

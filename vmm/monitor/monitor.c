@@ -17,11 +17,6 @@
 _Static_assert(MONITOR_ACCEPTED == VSOCK_ACCEPTED, "the keeper reads what the device writes");
 _Static_assert(MONITOR_MAX_DISKS == MAX_EXTRA_DISKS, "every disk needs a slot");
 
-static int take_socket(struct request *request)
-{
-	return request->fds.count ? request->fds.fd[--request->fds.count] : -1;
-}
-
 static int handle(struct monitor *monitor, uint16_t type, struct request *request, struct err *err)
 {
 	struct virtio_device *vsock = monitor->device[SLOT_VSOCK];
@@ -29,13 +24,16 @@ static int handle(struct monitor *monitor, uint16_t type, struct request *reques
 	switch (type) {
 	case MONITOR_CONNECT:
 		if (request->fds.count)
-			virtio_vsock_connect(vsock, take_socket(request),
+			virtio_vsock_connect(vsock, frame_fds_take_last(&request->fds),
 					     (uint32_t)get_u64(&request->in, MONITOR_PORT),
 					     get_u64(&request->in, MONITOR_ANNOUNCE));
 		return 0;
 	case MONITOR_DIALLED:
 		virtio_vsock_dialled(vsock, get_u64(&request->in, MONITOR_TOKEN),
-				     take_socket(request));
+				     frame_fds_take_last(&request->fds));
+		return 0;
+	case MONITOR_SPARE:
+		monitor_take_spare(monitor, request);
 		return 0;
 	case MONITOR_CHECKPOINT:
 		return monitor_checkpoint(monitor, request, err);
@@ -101,7 +99,15 @@ static int run(struct monitor *monitor, struct err *err)
 	loop_submit(monitor->loop, &monitor->vm_event);
 	loop_submit(monitor->loop, channel);
 	while (!rc && vm_get_end(&monitor->vm) == VM_ALIVE) {
-		loop_run_once(monitor->loop, 0);
+		struct spare *spare = &monitor->live.memory.spare;
+		const uint64_t without_sleeping = 1;
+
+		loop_run_once(monitor->loop, spare->filling ? without_sleeping : 0);
+		if (spare->filling && channel->busy) {
+			loop_unlock(monitor->loop); /* only this thread knows of the spare */
+			spare_fill(spare);
+			loop_lock(monitor->loop);
+		}
 		if (!channel->busy) {
 			rc = serve_one(monitor, err);
 			loop_submit(monitor->loop, channel);
@@ -164,6 +170,7 @@ int monitor_main(void)
 	static struct monitor monitor;
 	struct err err;
 
+	monitor.layer_fd = -1;
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	prctl(PR_SET_NAME, MONITOR_PROGRAM_NAME);

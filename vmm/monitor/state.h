@@ -24,6 +24,7 @@ struct monitor {
 	struct plain_disk plain_disk[MAX_EXTRA_DISKS];
 	size_t plain_disk_count;
 	bool is_sandbox;
+	int layer_fd; /* for the next checkpoint, or -1 */
 	uint64_t disk_error_reported_ns;
 
 	struct loop_op channel_poll, vm_event;
@@ -56,6 +57,7 @@ MUST_CHECK int monitor_find_vm_state(struct slice machine, struct slice *vm_stat
 MUST_CHECK int monitor_load(struct monitor *monitor, struct slice machine, struct err *err);
 
 /* checkpoint.c. A failure that they return is fatal; one that is not, they answer themselves. */
+void monitor_take_spare(struct monitor *monitor, struct request *request);
 MUST_CHECK int monitor_checkpoint(struct monitor *monitor, struct request *request,
 				  struct err *err);
 MUST_CHECK int monitor_commit(struct monitor *monitor, struct request *request, struct err *err);

@@ -18,10 +18,12 @@ enum monitor_frame {
 	MONITOR_START = 0x200,
 	MONITOR_CONNECT, /* PORT, ANNOUNCE; a socket */
 	MONITOR_DIALLED, /* TOKEN; a socket, or none to refuse */
-	/*
-	 * A file for memory. After FRAME_OK (MACHINE, both CHANGES, TOP_SEALED) the guest stays
-	 * stopped until one of the next two. After FRAME_ERROR it runs on.
-	 */
+	MONITOR_SPARE,   /* the file for the next checkpoint's memory, to make ready */
+			 /*
+			  * A file for memory, or none to use the spare. After FRAME_OK (MACHINE, both CHANGES,
+			  * TOP_SEALED) the guest stays		  stopped until one of the next two. After FRAME_ERROR it runs
+			  * on.
+			  */
 	MONITOR_CHECKPOINT,
 	MONITOR_COMMIT, /* MANIFEST; a handover's descriptors */
 	MONITOR_ABORT,  /* the top, if it was sealed */

@@ -1,0 +1,26 @@
+/*
+ * The file for the next checkpoint's memory, made ready ahead of time. Most of the cost of writing
+ * a page is the kernel finding room for it, and that need not happen while the guest is stopped.
+ */
+#pragma once
+
+#include "vmm/base/util.h"
+
+/* Enough for a typical command. What is left over costs a little to give back. */
+#define SPARE_PAGES 1024
+
+/* Zero-initialise it. */
+struct spare {
+	uint8_t *mapping; /* shared, of the file's start */
+	uint64_t ready_pages;
+	bool filling;
+};
+
+/* Borrows `fd`, an empty file. If anything fails, the checkpoint is merely slower. */
+void spare_begin(struct spare *spare, int fd);
+/* Does a short slice of the work. Call it while spare->filling. */
+void spare_fill(struct spare *spare);
+/* How many of the first `wanted` pages can now be stored through the mapping without a fault. */
+uint64_t spare_claim(struct spare *spare, uint64_t wanted);
+/* Unmaps it, and cuts the file to `used_pages`. */
+MUST_CHECK int spare_end(struct spare *spare, int fd, uint64_t used_pages);
