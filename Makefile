@@ -46,9 +46,9 @@ $(BUILD)/bin/vmm: $(call objects,vmm/cli/main.c) $(LIBRARY)
 include $(wildcard guest/*.mk kernel-config/*.mk tools/*/*.mk tests/*.mk)
 
 .PHONY: all clean
-all: $(PROGRAMS)
+all: $(PROGRAMS) ## Build the programs (the default)
 
-clean:
+clean: ## Remove the build folder
 	rm -rf $(BUILD)
 
 -include $(shell find $(BUILD)/obj $(BUILD)/san -name '*.d' 2>/dev/null)

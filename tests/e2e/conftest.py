@@ -4,9 +4,10 @@ program and nothing else). Tests share it, so that each image boots only once.
 """
 
 import os
+import shutil
 
 import pytest
-from harness import Vmm
+from harness import GUESTS, Vmm
 
 
 @pytest.fixture
@@ -21,3 +22,20 @@ def vmm():
 @pytest.fixture
 def sandbox(vmm):
     return vmm.text("create", "python")
+
+
+@pytest.fixture
+def small_sandbox(vmm):
+    """Busybox, whose programs start faster than Debian's."""
+    return vmm.text("create", "busybox")
+
+
+@pytest.fixture
+def own_store(tmp_path):
+    """A store for one test to damage or inspect, with the image `static`."""
+    own = Vmm(tmp_path / "store")
+    (tmp_path / "root").mkdir()
+    shutil.copy(GUESTS / "hello", tmp_path / "root")
+    own("image", "import", tmp_path / "root", "static")
+    yield own
+    own("rm", "--all")

@@ -2,12 +2,16 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
 
 IN_LAB = os.environ.get("VMM_LAB") == "1"
 SOAK = os.environ.get("VMM_SOAK") == "1"
+
+KERNELS = Path(shutil.which("vmm") or "vmm").resolve().parent.parent / "lib/vmm"
+GUESTS = Path(os.environ.get("VMM_TEST_GUESTS", "build/guests"))
 
 # Only a guard against hangs: no test passes or fails on speed.
 PATIENCE = 300 if IN_LAB else 60

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.native
+
 SBIN_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
 MIB = 1 << 20
 MTIME = 1_700_000_000

@@ -1,0 +1,54 @@
+"""
+A pytest plugin for tests/run. Workers share the tests through the folder $VMM_TEST_LEDGER: each
+takes the next one that nobody has claimed, and writes its outcome there.
+"""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+LEDGER = Path(os.environ["VMM_TEST_LEDGER"])
+
+
+def record(test, outcome, seconds=0.0):
+    with (LEDGER / f"{os.environ['VMM_TEST_WORKER']}.jsonl").open("a") as out:
+        print(json.dumps([test, outcome, seconds]), file=out)
+
+
+def claim(item):
+    try:
+        (LEDGER / hashlib.sha256(item.nodeid.encode()).hexdigest()).mkdir()
+    except FileExistsError:
+        return False
+    # Stands if the worker dies.
+    record(item.nodeid, "unfinished")
+    return True
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtestloop(session):
+    if session.testsfailed:
+        raise session.Interrupted("a module failed to load")
+    # One ahead, because pytest keeps the fixtures that the next test needs.
+    claimed = filter(claim, session.items)
+    item = next(claimed, None)
+    while item:
+        following = next(claimed, None)
+        item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        item = following
+    return True
+
+
+reports = []
+
+
+def pytest_runtest_logreport(report):
+    reports.append(report)
+    if report.when == "teardown":
+        outcomes = {phase.outcome for phase in reports}
+        worst = next(name for name in ("failed", "skipped", "passed") if name in outcomes)
+        record(report.nodeid, worst, sum(phase.duration for phase in reports))
+        reports.clear()

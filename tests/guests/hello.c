@@ -1,0 +1,7 @@
+/* The only file of the image `static`. */
+#include <stdio.h>
+
+int main(void)
+{
+	return puts("hello") < 0;
+}
