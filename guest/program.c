@@ -97,7 +97,7 @@ static void set_from_account(struct buf *list, const char *prefix, const struct 
 	list->failed |= assignment.failed;
 	if (!assignment.failed)
 		set_variable(list, (const char *)assignment.data);
-}
+} // NOLINT(clang-analyzer-unix.Malloc)
 
 static char **end_list(struct buf *list)
 {

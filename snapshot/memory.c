@@ -189,7 +189,7 @@ static int write_batch(int fd, struct iovec *parts, int count, uint64_t *offset)
 
 		if (n < 0 && errno != EINTR)
 			return -errno;
-		while (n > 0) {
+		while (n > 0 && count) {
 			size_t step = min_u64((size_t)n, parts->iov_len);
 
 			parts->iov_base = (char *)parts->iov_base + step;

@@ -275,7 +275,7 @@ int tree_add_hard_link(struct tree *tree, const char *path, const char *target, 
 		rc = walk_from_root(&walk, path);
 	if (rc == 0)
 		rc = claim_name(&walk, &name);
-	if (rc < 0) {
+	if (rc != 0) {
 		if (node)
 			release_node(NULL, node);
 		return rc;

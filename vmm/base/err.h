@@ -22,9 +22,9 @@ void err_format_prefix(struct err *err, const char *format, ...) PRINTF_LIKE(2);
 /* Always negative, and visibly so to the compiler and the static analyser. */
 static inline int err_code(int code)
 {
-	if (code < 0)
-		return code;
-	return code > 0 ? -code : -EIO;
+	int negative = code > 0 ? -code : code;
+
+	return negative < 0 ? negative : -EIO;
 }
 
 /* Sets the message and yields a negative errno. `code` may have either sign. */

@@ -66,14 +66,13 @@ static int own_in_background(struct client *client, const struct arguments *argu
 	if (status)
 		return status < 0 ? err_report(&err) : status;
 
-	SCOPED_FD nowhere = open("/dev/null", O_RDWR | O_CLOEXEC);
+	int nowhere = open("/dev/null", O_RDWR | O_CLOEXEC); /* closed with the others */
 
 	if (fflush(stdout) || setsid() < 0 || fd_write_all(started, "", 1))
 		return EXIT_VMM_FAILED;
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		dup2(nowhere, fd);
 	fd_close_others(&client->store.dir, 1);
-	nowhere = -1;
 	/* Asking, and not attaching, leaves the output for whoever wants it. */
 	do {
 		usleep(WATCH_EVERY_US);

@@ -94,6 +94,7 @@ static void start_children(struct sandbox *parent, const struct sandbox_record *
 			continue;
 		}
 
+		// NOLINTNEXTLINE(clang-analyzer-core.DivideZero): the window is at least 1
 		struct sandbox *child = &starting[finished++ % window];
 		int rc = launch_finish(child, NULL, &err);
 

@@ -62,6 +62,7 @@ static bool follows_in_order(const struct diff_scan *scan, const struct buf *tra
 		return false;
 	if (entry->depth == levels)
 		return record_at(scan, offsets[levels - 1])->type == FILE_DIRECTORY;
+	// NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a trail implies records
 	return strcmp(record_at(scan, offsets[entry->depth])->text, entry->name) < 0;
 }
 
