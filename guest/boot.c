@@ -122,15 +122,19 @@ static int switch_root(struct err *err)
 	for (int waited = 0; access(ROOT_DEVICE, F_OK) && waited < ROOT_DEVICE_WAIT_MS; waited++)
 		usleep(1000);
 	mkdir(NEW_ROOT, 0755);
-	/* The options keep ext4 from starting a thread that would work on in every clone. */
-	if (mount(ROOT_DEVICE, NEW_ROOT, "ext4", MS_NOATIME,
-		  "noinit_itable,no_prefetch_block_bitmaps"))
+	if (mount(ROOT_DEVICE, NEW_ROOT, "ext4", MS_NOATIME, "no_prefetch_block_bitmaps"))
 		return err_sys(err, errno, "cannot mount the image on " ROOT_DEVICE " as ext4");
 
 	int rc = grow_root(err);
 
 	if (rc)
 		return rc;
+	/*
+	 * This stops ext4's thread from zeroing inode tables in every clone. Set any earlier, it
+	 * would have the growth write them all at once.
+	 */
+	if (mount(NULL, NEW_ROOT, NULL, MS_REMOUNT | MS_NOATIME, "noinit_itable"))
+		return err_sys(err, errno, "cannot remount the root file system");
 	unlink("/init");
 	/* After a plain chroot, the kernel would refuse pivot_root and user namespaces. */
 	if (chdir(NEW_ROOT) || mount(".", "/", NULL, MS_MOVE, NULL) || chroot(".") || chdir("/"))
