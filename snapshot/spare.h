@@ -7,7 +7,7 @@
 #include "vmm/base/util.h"
 
 /* Enough for a typical command. What is left over costs a little to give back. */
-#define SPARE_PAGES 1024
+#define SPARE_PAGES 832
 
 /* Zero-initialise it. */
 struct spare {
