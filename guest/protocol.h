@@ -28,6 +28,11 @@
 #define AGENT_TREE_MAX_DEPTH 256
 #define AGENT_TREE_MAX_PATH 4095
 
+/* The most TAG_PROTECT fields in a request, and the most TAG_WRITABLE. */
+#define AGENT_MAX_SCOPE_PATHS 64
+/* As a value of TAG_PROTECT, stands for the configuration files of shells and git. */
+#define AGENT_PROTECT_PRESET "config"
+
 enum agent_frame {
 	/* Requests: the first frame of a connection. */
 	AGENT_HELLO = 0x10,
@@ -137,6 +142,20 @@ enum agent_tag {
 
 	/* The end of a tree */
 	TAG_SKIPPED = 62, /* how many sockets and devices were left out */
+
+	/* AGENT_WAKE: the sandbox's policy. A field that is absent leaves things as they are. */
+	TAG_READ_ONLY = 70, /* flag */
+	TAG_PROTECT = 71,   /* string, repeated */
+	TAG_PIDS_MAX = 72,  /* 0: no limit */
+
+	/* AGENT_EXEC: the scope of one command */
+	TAG_NO_NET = 75,   /* flag */
+	TAG_WRITABLE = 76, /* string, repeated */
+
+	/* AGENT_EXIT: the limits that the command ran into. Each is present only if not 0. */
+	TAG_FORKS_REFUSED = 80,
+	TAG_OOM_KILLS = 81,
+	TAG_DISK_FULL = 82, /* flag */
 };
 
 enum agent_outcome {

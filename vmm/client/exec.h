@@ -18,6 +18,8 @@ struct exec_options {
 	bool detach;          /* returns as soon as the command has started */
 	bool capture;         /* collects the output in the result, and prints nothing */
 	size_t capture_limit; /* for each of the two streams */
+	bool no_net;          /* leaves the command a loopback of its own, and nothing else */
+	const char *const *writable; /* all that it may write beneath; ends with NULL, or is NULL */
 };
 
 struct exec_output {
@@ -31,6 +33,8 @@ struct exec_result {
 	enum agent_outcome outcome;
 	int exit_code, signal;
 	uint64_t wall_us, cpu_us, peak_bytes;
+	uint64_t forks_refused, oom_kills; /* by the process limit; for want of memory */
+	bool disk_full;                    /* it failed, and the root file system was full */
 	struct exec_output out, err;
 	/* What the status does not say, or "": not found, a timeout, lost output. Safe to print. */
 	char message[512];
