@@ -166,7 +166,7 @@ static int furnish(struct err *err)
 	return 0;
 }
 
-static int raise_loopback(struct err *err)
+int agent_raise_loopback(struct err *err)
 {
 	SCOPED_FD fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP};
@@ -191,13 +191,18 @@ int agent_boot(struct err *err)
 		rc = switch_root(err);
 	for (size_t i = 0; !rc && i < ARRAY_LEN(mount_points); i++)
 		rc = mount_one(&mount_points[i], err);
+	/* Counts a refused fork against the cgroup that tried. Before Linux 6.11 that is so anyway.
+	 */
+	if (!rc)
+		mount(NULL, AGENT_CGROUP_ROOT, NULL, MS_REMOUNT | INERT,
+		      "nsdelegate,pids_localevents");
 	/* Again, so that commands find their stdin on a mount that they can see. */
 	if (!rc)
 		rc = open_standard_streams(err);
 	if (!rc)
 		rc = furnish(err);
 	if (!rc)
-		rc = raise_loopback(err);
+		rc = agent_raise_loopback(err);
 	if (!rc && setrlimit(RLIMIT_NOFILE, &open_files))
 		rc = err_sys(err, errno, "cannot raise the limit on open files");
 	return rc ? rc : agent_accounts_prepare("/", err);

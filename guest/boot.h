@@ -6,5 +6,7 @@
 #define AGENT_CGROUP_ROOT "/sys/fs/cgroup"
 
 MUST_CHECK int agent_boot(struct err *err);
+/* Of the caller's network namespace. */
+MUST_CHECK int agent_raise_loopback(struct err *err);
 /* How much memory commands may use together and still leave the kernel and the agent room. */
 uint64_t agent_memory_ceiling(void);

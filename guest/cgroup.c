@@ -13,6 +13,10 @@
 #include "vmm/base/text.h"
 
 #define PARENT "commands"
+/* A cgroup with this bit in its id is beside the parent, and not under it. */
+#define EXEMPT (UINT64_C(1) << 63)
+/* The kernel can have no more, and refuses a higher limit. */
+#define MOST_PIDS (4 * MIB)
 
 static int write_setting(int dir, const char *path, const char *value)
 {
@@ -53,13 +57,32 @@ static struct short_text path_of(uint64_t id)
 {
 	struct short_text path;
 
-	snprintf(path.text, sizeof(path.text), PARENT "/%" PRIu64, id);
+	snprintf(path.text, sizeof(path.text), "%s%" PRIu64, id & EXEMPT ? "exempt-" : PARENT "/",
+		 id & ~EXEMPT);
 	return path;
+}
+
+static int write_number(int dir, const char *path, uint64_t value)
+{
+	struct short_text number;
+
+	snprintf(number.text, sizeof(number.text), "%" PRIu64, value);
+	return write_setting(dir, path, number.text);
+}
+
+static int write_pids_max(const struct agent_cgroups *all, uint64_t pids_max)
+{
+	if (!pids_max || pids_max > MOST_PIDS)
+		return write_setting(all->root_fd, PARENT "/pids.max", "max");
+
+	/* Each command then has its own count of refused forks. */
+	int rc = write_setting(all->root_fd, PARENT "/cgroup.subtree_control", "+pids");
+
+	return rc ? rc : write_number(all->root_fd, PARENT "/pids.max", pids_max);
 }
 
 static int make_parent(const struct agent_cgroups *all)
 {
-	struct short_text ceiling;
 	int rc = write_setting(all->root_fd, "cgroup.subtree_control", "+memory");
 
 	/*
@@ -70,30 +93,66 @@ static int make_parent(const struct agent_cgroups *all)
 	write_setting(all->root_fd, "cgroup.subtree_control", "+pids");
 	if (!rc && mkdirat(all->root_fd, PARENT, 0755) && errno != EEXIST)
 		rc = -errno;
-	snprintf(ceiling.text, sizeof(ceiling.text), "%" PRIu64, all->memory_ceiling);
 	if (!rc)
-		rc = write_setting(all->root_fd, PARENT "/memory.max", ceiling.text);
+		rc = write_number(all->root_fd, PARENT "/memory.max", all->memory_ceiling);
+	if (!rc && all->pids_max)
+		rc = write_pids_max(all, all->pids_max);
 	return rc ? rc : write_setting(all->root_fd, PARENT "/cgroup.subtree_control", "+memory");
 }
 
-int agent_cgroups_init(struct agent_cgroups *all, const char *root, uint64_t memory_ceiling,
-		       struct err *err)
+static void memory_ran_short(struct agent_watch *watch, uint32_t events)
 {
-	*all = (struct agent_cgroups){.root_fd = -1, .memory_ceiling = memory_ceiling};
+	struct agent_cgroups *all = CONTAINER_OF(watch, struct agent_cgroups, memory_events);
+
+	(void)events;
+	all->memory_was_short = true;
+	agent_watch_close(all->events, watch);
+}
+
+static void watch_memory(struct agent_cgroups *all)
+{
+	struct agent_watch *watch = &all->memory_events;
+
+	watch->ready = memory_ran_short;
+	watch->fd = openat(all->root_fd, PARENT "/memory.events", O_RDONLY | O_CLOEXEC);
+	read_counter(watch->fd, ""); /* until it has been read, it counts as changed */
+	all->memory_was_short = watch->fd < 0 || agent_watch_set(all->events, watch, EPOLLPRI);
+}
+
+int agent_cgroups_init(struct agent_cgroups *all, struct agent_events *events, const char *root,
+		       uint64_t memory_ceiling, struct err *err)
+{
+	*all = (struct agent_cgroups){
+		.root_fd = -1, .memory_ceiling = memory_ceiling, .events = events};
 	if (!root)
 		return 0;
 	all->root_fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
 	int rc = all->root_fd < 0 ? -errno : make_parent(all);
 
-	return rc ? err_sys(err, rc, "cannot set up the memory cgroup in %s", root) : 0;
+	if (rc)
+		return err_sys(err, rc, "cannot set up the memory cgroup in %s", root);
+	watch_memory(all);
+	return 0;
 }
 
-static int make_directory(struct agent_cgroups *all)
+int agent_cgroups_limit(struct agent_cgroups *all, uint64_t pids_max, struct err *err)
+{
+	int rc = all->root_fd < 0 ? -ENOENT : write_pids_max(all, pids_max);
+
+	if (rc)
+		return err_sys(err, rc,
+			       "cannot limit the sandbox's processes with the guest's pids cgroup");
+	all->pids_max = pids_max;
+	all->counts_forks = true;
+	return 0;
+}
+
+static int make_directory(struct agent_cgroups *all, uint64_t id_bits)
 {
 	/* Guest root may have taken the name, or removed the parent. */
 	for (bool repaired = false;;) {
-		if (!mkdirat(all->root_fd, path_of(++all->last_id).text, 0755))
+		if (!mkdirat(all->root_fd, path_of(++all->last_id | id_bits).text, 0755))
 			return 0;
 		if (errno == EEXIST)
 			continue;
@@ -104,7 +163,7 @@ static int make_directory(struct agent_cgroups *all)
 	}
 }
 
-pid_t agent_cgroup_fork(struct agent_cgroups *all, struct agent_cgroup *cgroup)
+static pid_t fork_into(struct agent_cgroups *all, struct agent_cgroup *cgroup, uint64_t id_bits)
 {
 	*cgroup = AGENT_NO_CGROUP;
 	if (all->root_fd < 0) {
@@ -113,11 +172,11 @@ pid_t agent_cgroup_fork(struct agent_cgroups *all, struct agent_cgroup *cgroup)
 		return pid < 0 ? -errno : pid;
 	}
 
-	int rc = make_directory(all);
+	int rc = make_directory(all, id_bits);
 
 	if (rc)
 		return rc;
-	cgroup->id = all->last_id;
+	cgroup->id = all->last_id | id_bits;
 	cgroup->dir_fd = openat(all->root_fd, path_of(cgroup->id).text, O_PATH | O_CLOEXEC);
 
 	/* Moving a process in afterwards would wait out an RCU grace period. */
@@ -136,6 +195,23 @@ pid_t agent_cgroup_fork(struct agent_cgroups *all, struct agent_cgroup *cgroup)
 		cgroup->peak_fd = openat(cgroup->dir_fd, "memory.peak", O_RDONLY | O_CLOEXEC);
 	}
 	return (pid_t)pid;
+}
+
+pid_t agent_cgroup_fork(struct agent_cgroups *all, struct agent_cgroup *cgroup)
+{
+	return fork_into(all, cgroup, 0);
+}
+
+pid_t agent_cgroup_fork_exempt(struct agent_cgroups *all, struct agent_cgroup *cgroup)
+{
+	if (!all->pids_max)
+		return fork_into(all, cgroup, 0);
+
+	pid_t pid = fork_into(all, cgroup, EXEMPT);
+
+	if (pid > 0)
+		write_number(cgroup->dir_fd, "memory.max", all->memory_ceiling);
+	return pid;
 }
 
 void agent_cgroup_retire(struct agent_cgroups *all, struct agent_cgroup *cgroup)
@@ -178,6 +254,11 @@ bool agent_cgroup_populated(const struct agent_cgroup *cgroup)
 uint64_t agent_cgroup_oom_kills(const struct agent_cgroup *cgroup)
 {
 	return read_counter_at(cgroup, "memory.events", "\noom_kill ");
+}
+
+uint64_t agent_cgroup_forks_refused(const struct agent_cgroup *cgroup)
+{
+	return read_counter_at(cgroup, "pids.events", "max ");
 }
 
 uint64_t agent_cgroup_cpu_us(const struct agent_cgroup *cgroup)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "guest/account.h"
+#include "guest/overrun.h"
 #include "guest/plumbing.h"
 #include "guest/request.h"
 
@@ -179,7 +180,7 @@ static void launch_status_ready(struct agent_watch *watch, uint32_t events)
 	settle_launch(CONTAINER_OF(watch, struct agent_command, launch_status));
 }
 
-static enum agent_outcome outcome_of(const struct agent_command *command)
+static enum agent_outcome outcome_of(const struct agent_command *command, uint64_t oom_kills)
 {
 	int status = command->wait_status;
 	/* A shell or make outlives the child that was killed, and fails in its turn. */
@@ -187,7 +188,7 @@ static enum agent_outcome outcome_of(const struct agent_command *command)
 
 	if (command->timed_out)
 		return OUTCOME_TIMED_OUT;
-	if (may_be_memory && !command->killed && agent_cgroup_oom_kills(&command->cgroup))
+	if (may_be_memory && !command->killed && oom_kills)
 		return OUTCOME_OUT_OF_MEMORY;
 	return WIFSIGNALED(status) ? OUTCOME_SIGNALLED : OUTCOME_EXITED;
 }
@@ -205,7 +206,12 @@ static void finish(struct agent_command *command)
 	if (command->state == STARTING && !settle_launch(command))
 		return;
 	agent_plumbing_collect(&command->plumbing);
-	put_u64(result, TAG_OUTCOME, outcome_of(command));
+
+	struct agent_overruns overruns =
+		agent_overruns_of(command->all->launcher.cgroups, &command->cgroup, status != 0);
+
+	put_u64(result, TAG_OUTCOME, outcome_of(command, overruns.oom_kills));
+	agent_overruns_put(result, &overruns);
 	if (WIFSIGNALED(status))
 		put_u64(result, TAG_SIGNAL, (uint64_t)WTERMSIG(status));
 	else
@@ -475,10 +481,10 @@ int agent_commands_serve(struct agent_commands *all, struct agent_conn *conn,
 }
 
 void agent_commands_init(struct agent_commands *all, struct agent_events *events,
-			 struct agent_cgroups *cgroups, const char *etc)
+			 struct agent_cgroups *cgroups, struct agent_program_setup setup)
 {
 	*all = (struct agent_commands){
-		.launcher = {.events = events, .cgroups = cgroups, .etc = etc},
+		.launcher = {.events = events, .cgroups = cgroups, .setup = setup},
 		.tidy = {.fire = tidy_due},
 	};
 	agent_commands_tidy(all);

@@ -17,7 +17,7 @@ struct agent_commands {
 };
 
 void agent_commands_init(struct agent_commands *all, struct agent_events *events,
-			 struct agent_cgroups *cgroups, const char *etc);
+			 struct agent_cgroups *cgroups, struct agent_program_setup setup);
 /* Call it after any process has died. */
 void agent_commands_reaped(struct agent_commands *all);
 /* Does now the housekeeping that would follow shortly. */

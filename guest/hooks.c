@@ -107,7 +107,8 @@ bool agent_hooks_start(struct agent_hooks *hooks)
 	if (!folder_has_entries(hooks->folder))
 		return false;
 
-	pid_t pid = agent_cgroup_fork(hooks->cgroups, &hooks->cgroup);
+	/* Commands that hold every process slot must not keep the hooks from running. */
+	pid_t pid = agent_cgroup_fork_exempt(hooks->cgroups, &hooks->cgroup);
 
 	if (!pid)
 		run_all(hooks->folder);

@@ -127,14 +127,14 @@ static int reseed(int random_fd, struct slice entropy)
 											  : 0;
 }
 
-int agent_identity_wake(void *context, struct fields *request, struct err *err)
+int agent_identity_wake(struct agent_identity *identity, struct fields *request, struct err *err)
 {
-	struct agent_identity *identity = context;
+	bool is_new = has_field(request, TAG_ENTROPY);
 	uint64_t now = get_u64_or(request, TAG_TIME_NS, 0);
 	struct timespec time = {(time_t)(now / NS_PER_S), (long)(now % NS_PER_S)};
 	int rc = 0;
 
-	if (has_field(request, TAG_ENTROPY))
+	if (is_new)
 		rc = reseed(identity->random_fd, get_bytes(request, TAG_ENTROPY));
 	if (rc)
 		return err_sys(err, rc, "cannot reseed the guest's random generator");
@@ -142,6 +142,8 @@ int agent_identity_wake(void *context, struct fields *request, struct err *err)
 		return err_sys(err, errno, "cannot set the guest's clock");
 	if (has_field(request, TAG_HOSTNAME))
 		rc = set_hostname(identity, get_str(request, TAG_HOSTNAME), err);
+	if (!is_new)
+		return rc;
 	publish_boot_id(identity);
 	/* Last, so that whoever watches it finds everything else done. */
 	if (!rc && has_field(request, TAG_GENERATION))
@@ -198,9 +200,10 @@ int agent_identity_init(struct agent_identity *identity, struct err *err)
 	 * A user namespace may mount proc only if some instance has nothing mounted over its files,
 	 * and /proc is about to. This one is where no ordinary user, or their `find`, can reach it.
 	 */
-	if (mkdir(FOLDER, 0755) || mkdir(FOLDER "/private", 0700) ||
-	    mkdir(FOLDER "/private/proc", 0555) ||
-	    mount("proc", FOLDER "/private/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL))
+	if (mkdir(FOLDER, 0755) || mkdir(AGENT_PRIVATE_FOLDER, 0700) ||
+	    mkdir(AGENT_PRIVATE_FOLDER "/proc", 0555) ||
+	    mount("proc", AGENT_PRIVATE_FOLDER "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC,
+		  NULL))
 		return err_sys(err, errno, "cannot set up " FOLDER);
 
 	int rc = create_file(FOLDER "/boot_id", "/proc/sys/kernel/random/boot_id",

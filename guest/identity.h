@@ -7,6 +7,9 @@
 
 #include "guest/protocol.h"
 
+/* In memory, and for root alone. */
+#define AGENT_PRIVATE_FOLDER "/run/vmm/private"
+
 struct agent_published {
 	int fd;
 	size_t len;
@@ -18,8 +21,9 @@ struct agent_identity {
 };
 
 MUST_CHECK int agent_identity_init(struct agent_identity *identity, struct err *err);
-/* `context` is the identity. */
-MUST_CHECK int agent_identity_wake(void *context, struct fields *request, struct err *err);
+/* Without TAG_ENTROPY the machine is still the same one, and keeps its ids. */
+MUST_CHECK int agent_identity_wake(struct agent_identity *identity, struct fields *request,
+				   struct err *err);
 
 /* Makes the first line of the hosts file `fd` name this machine, and keeps all other lines. */
 int agent_hosts_update(int fd, const char *hostname);

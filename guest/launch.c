@@ -1,13 +1,14 @@
 #include "guest/launch.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
 
-#include "guest/program.h"
 #include "guest/request.h"
 #include "vmm/base/fd.h"
 
@@ -93,9 +94,9 @@ static int fork_program(struct agent_launcher *launcher, struct fields *request,
 		rc = open_pipe(&process->status, &child.status, &process->status);
 	process->pid = rc ? rc : agent_cgroup_fork(launcher->cgroups, &process->cgroup);
 	if (!process->pid && request)
-		agent_program_run(launcher->etc, child, request->all);
+		agent_program_run(&launcher->setup, child, request->all);
 	if (!process->pid)
-		agent_program_await(launcher->etc, child);
+		agent_program_await(&launcher->setup, child);
 	fd_close(&child.status);
 	if (!terminal) {
 		fd_close(&child.in);
@@ -118,12 +119,28 @@ static void spare_died(struct agent_child *child, int status)
 
 void agent_launcher_prepare(struct agent_launcher *launcher)
 {
-	if (launcher->spare_child.pid || fork_program(launcher, NULL, &launcher->spare))
+	if (launcher->spare_child.pid || launcher->cgroups->pids_max ||
+	    fork_program(launcher, NULL, &launcher->spare))
 		return;
 	launcher->spare_born = monotonic_ns();
 	launcher->spare_child.exited = spare_died;
 	agent_child_watch(launcher->events, &launcher->spare_child, launcher->spare.pid);
 	agent_unshare_hot_pages();
+}
+
+int agent_launcher_limit(struct agent_launcher *launcher, uint64_t pids_max, struct err *err)
+{
+	struct agent_process *spare = &launcher->spare;
+
+	if (!pids_max && !launcher->cgroups->pids_max)
+		return 0;
+	if (launcher->spare_child.pid) {
+		agent_child_forget(launcher->events, &launcher->spare_child);
+		agent_cgroup_kill(&spare->cgroup, spare->pid);
+		waitpid(spare->pid, NULL, 0); /* a zombie still holds its slot */
+		close_process(launcher, spare);
+	}
+	return agent_cgroups_limit(launcher->cgroups, pids_max, err);
 }
 
 static bool use_spare(struct agent_launcher *launcher, struct slice request,
@@ -153,6 +170,12 @@ int agent_launch(struct agent_launcher *launcher, struct slice request,
 	if (terminal || !use_spare(launcher, request, process)) {
 		int rc = fork_program(launcher, &in, process);
 
+		if (rc == -EAGAIN && launcher->cgroups->pids_max)
+			return err_set(
+				err, rc,
+				"cannot start the command: the sandbox's process limit of %" PRIu64
+				" is reached (end a command, or raise --pids)",
+				launcher->cgroups->pids_max);
 		if (rc)
 			return err_sys(err, rc, "cannot start a process in the sandbox");
 	}

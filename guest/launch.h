@@ -9,7 +9,7 @@
 
 #include "guest/cgroup.h"
 #include "guest/events.h"
-#include "guest/protocol.h"
+#include "guest/program.h"
 
 /* The descriptors are the agent's ends, non-blocking, and -1 where there is none. */
 struct agent_process {
@@ -23,7 +23,7 @@ struct agent_process {
 struct agent_launcher {
 	struct agent_events *events;
 	struct agent_cgroups *cgroups;
-	const char *etc;
+	struct agent_program_setup setup;
 	struct agent_process spare;
 	struct agent_child spare_child; /* its pid is 0 when there is no spare */
 	uint64_t spare_born;
@@ -31,6 +31,10 @@ struct agent_launcher {
 
 /* Makes a spare if there is none. A failure only makes the next launch slower. */
 void agent_launcher_prepare(struct agent_launcher *launcher);
+
+/* Sets the process limit; 0 lifts it. Under a limit there is no spare, as it would take a slot. */
+MUST_CHECK int agent_launcher_limit(struct agent_launcher *launcher, uint64_t pids_max,
+				    struct err *err);
 
 /* Never waits. `request` is a checked AGENT_EXEC. The caller owns all of `process`. */
 MUST_CHECK int agent_launch(struct agent_launcher *launcher, struct slice request,

@@ -11,10 +11,28 @@
 
 #include "guest/boot.h"
 #include "guest/identity.h"
+#include "guest/policy.h"
+#include "guest/scope.h"
 #include "guest/server.h"
 #include "vmm/base/fd.h"
 
 #define HOOKS_DEADLINE_MS 10000
+
+struct machine {
+	struct agent_identity identity;
+	struct agent_policy policy;
+};
+
+static int wake(void *context, struct fields *request, struct err *err)
+{
+	struct machine *machine = context;
+	int rc = 0;
+
+	/* First, since the processes of a snapshot are already running. */
+	if (has_field(request, TAG_READ_ONLY) || has_field(request, TAG_PROTECT))
+		rc = agent_policy_apply(&machine->policy, request, err);
+	return rc ? rc : agent_identity_wake(&machine->identity, request, err);
+}
 
 static int listen_for_host(struct err *err)
 {
@@ -53,11 +71,11 @@ static void announce_ready(void)
 
 static int run(struct err *err)
 {
-	struct agent_identity identity;
+	struct machine machine = {0};
 	int rc = agent_boot(err);
 
 	if (!rc)
-		rc = agent_identity_init(&identity, err);
+		rc = agent_identity_init(&machine.identity, err);
 	if (rc)
 		return rc;
 
@@ -69,9 +87,10 @@ static int run(struct err *err)
 		.cgroup_root = AGENT_CGROUP_ROOT,
 		.memory_ceiling = agent_memory_ceiling(),
 		.hooks_deadline_ms = HOOKS_DEADLINE_MS,
-		.wake = agent_identity_wake,
+		.wake = wake,
+		.confine = agent_scope_enter,
 		.ready = announce_ready,
-		.context = &identity,
+		.context = &machine,
 	};
 
 	return config.listener < 0 ? config.listener : agent_serve(&config, err);

@@ -185,29 +185,48 @@ static _Noreturn void exec_program(int status_fd, char **argv, char **env)
 	report_failure(status_fd, rc, missing ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, &err);
 }
 
+static int enter_directory(struct fields *request, const struct agent_account *account,
+			   struct err *err)
+{
+	const char *cwd = get_str_or(request, TAG_CWD, NULL);
+
+	agent_account_go_home(account);
+	return cwd && chdir(cwd) ? err_sys(err, errno, "cannot enter the directory %s", cwd) : 0;
+}
+
+static int confine(const struct agent_program_setup *setup, struct fields *request,
+		   const struct agent_account *account, struct err *err)
+{
+	if (!setup->confine)
+		return err_set(err, ENOTSUP, "this agent cannot confine a command");
+
+	int rc = enter_directory(request, account, err); /* where relative paths start */
+
+	return rc ? rc : setup->confine(request, err);
+}
+
 /* `known` is the default user as found earlier, or NULL. */
-static _Noreturn void run(const char *etc, struct agent_program_fds fds, struct slice payload,
-			  struct agent_account *known)
+static _Noreturn void run(const struct agent_program_setup *setup, struct agent_program_fds fds,
+			  struct slice payload, struct agent_account *known)
 {
 	struct fields request = fields_of(payload);
 	const char *user = get_str_or(&request, TAG_USER, NULL);
-	const char *cwd = get_str_or(&request, TAG_CWD, NULL);
 	struct agent_account fresh, *account = known;
 	struct err err;
 	int rc = 0;
 
-	if (user || !known || !agent_account_is_current(etc, known)) {
+	if (user || !known || !agent_account_is_current(setup->etc, known)) {
 		account = &fresh;
-		rc = agent_account_find(etc, user, account, &err);
+		rc = agent_account_find(setup->etc, user, account, &err);
 	}
 	if (!rc)
 		rc = connect_input(fds.in, &request, account, &err);
+	if (!rc && (agent_flag(&request, TAG_NO_NET) || has_field(&request, TAG_WRITABLE)))
+		rc = confine(setup, &request, account, &err);
 	if (!rc)
 		rc = agent_account_assume(account, &err);
 	if (!rc)
-		agent_account_go_home(account);
-	if (!rc && cwd && chdir(cwd))
-		rc = err_sys(&err, errno, "cannot enter the directory %s", cwd);
+		rc = enter_directory(&request, account, &err);
 	if (rc)
 		report_failure(fds.status, rc, 0, &err);
 
@@ -219,13 +238,14 @@ static _Noreturn void run(const char *etc, struct agent_program_fds fds, struct 
 	exec_program(fds.status, argv, env);
 }
 
-void agent_program_run(const char *etc, struct agent_program_fds fds, struct slice request)
+void agent_program_run(const struct agent_program_setup *setup, struct agent_program_fds fds,
+		       struct slice request)
 {
 	leave_agent(fds);
-	run(etc, fds, request, NULL);
+	run(setup, fds, request, NULL);
 }
 
-void agent_program_await(const char *etc, struct agent_program_fds fds)
+void agent_program_await(const struct agent_program_setup *setup, struct agent_program_fds fds)
 {
 	uint8_t request[AGENT_SPARE_REQUEST_BYTES];
 	struct agent_account account;
@@ -234,7 +254,7 @@ void agent_program_await(const char *etc, struct agent_program_fds fds)
 	leave_agent(fds);
 	prctl(PR_SET_NAME, "vmm-spare");
 
-	bool known = !agent_account_find(etc, NULL, &account, &ignored) &&
+	bool known = !agent_account_find(setup->etc, NULL, &account, &ignored) &&
 		     agent_account_is_settled(&account);
 
 	agent_unshare_hot_pages();
@@ -243,5 +263,5 @@ void agent_program_await(const char *etc, struct agent_program_fds fds)
 
 	if (len <= 0)
 		_exit(0);
-	run(etc, fds, (struct slice){request, (size_t)len}, known ? &account : NULL);
+	run(setup, fds, (struct slice){request, (size_t)len}, known ? &account : NULL);
 }

@@ -9,16 +9,23 @@
 /* The most that a waiting child is sent: a new pipe is sure to take this much in one write. */
 #define AGENT_SPARE_REQUEST_BYTES (8 * KIB)
 
+/* See struct agent_config. */
+struct agent_program_setup {
+	const char *etc;
+	int (*confine)(struct fields *request, struct err *err);
+};
+
 struct agent_program_fds {
 	int in, out, err; /* on a terminal, all three are its slave side */
 	int status;       /* closes at execve; otherwise receives one FRAME_ERROR */
 };
 
-/* Runs what the checked AGENT_EXEC `request` asks for. `etc` holds passwd and group. */
-_Noreturn void agent_program_run(const char *etc, struct agent_program_fds fds,
-				 struct slice request);
+/* Runs what the checked AGENT_EXEC `request` asks for. */
+_Noreturn void agent_program_run(const struct agent_program_setup *setup,
+				 struct agent_program_fds fds, struct slice request);
 /* The same, but does what it can first, and then waits for the request on fds.in. */
-_Noreturn void agent_program_await(const char *etc, struct agent_program_fds fds);
+_Noreturn void agent_program_await(const struct agent_program_setup *setup,
+				   struct agent_program_fds fds);
 
 /* The environment that every program starts with. */
 #define AGENT_DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -2,23 +2,29 @@
 
 #include <signal.h>
 
-#define BIT(tag) (1ULL << (tag))
+typedef unsigned __int128 tag_set;
+
+#define TAG_SET_BITS 128
+#define BIT(tag) ((tag_set)1 << (tag))
+#define SCOPE_PATHS (BIT(TAG_PROTECT) | BIT(TAG_WRITABLE))
 #define STRING_TAGS                                                                                \
 	(BIT(TAG_HOSTNAME) | BIT(TAG_ARG) | BIT(TAG_ENV) | BIT(TAG_CWD) | BIT(TAG_USER) |          \
-	 BIT(TAG_PATH) | BIT(TAG_NEW_PATH) | BIT(TAG_NAME))
+	 BIT(TAG_PATH) | BIT(TAG_NEW_PATH) | BIT(TAG_NAME) | SCOPE_PATHS)
 #define TERMINAL_SIZE (BIT(TAG_ROWS) | BIT(TAG_COLUMNS))
 #define ACTOR (BIT(TAG_USER) | BIT(TAG_PRIVILEGED))
 
 static const struct shape {
 	uint16_t type;
-	uint64_t required, optional;
+	uint64_t required;
+	tag_set optional;
 } shapes[] = {
 	{AGENT_WAKE, 0,
 	 BIT(TAG_ENTROPY) | BIT(TAG_TIME_NS) | BIT(TAG_HOSTNAME) | BIT(TAG_GENERATION) |
-		 BIT(TAG_NO_HOOKS)},
+		 BIT(TAG_NO_HOOKS) | BIT(TAG_READ_ONLY) | BIT(TAG_PROTECT) | BIT(TAG_PIDS_MAX)},
 	{AGENT_EXEC, BIT(TAG_ARG),
 	 BIT(TAG_ENV) | BIT(TAG_CWD) | BIT(TAG_USER) | BIT(TAG_TIMEOUT_MS) | BIT(TAG_STDIN) |
-		 BIT(TAG_PTY) | TERMINAL_SIZE | BIT(TAG_DETACH)},
+		 BIT(TAG_PTY) | TERMINAL_SIZE | BIT(TAG_DETACH) | BIT(TAG_NO_NET) |
+		 BIT(TAG_WRITABLE)},
 	{AGENT_HELLO, 0, 0},
 	{AGENT_ATTACH, BIT(TAG_COMMAND), 0},
 	{AGENT_SIGNAL, BIT(TAG_SIGNAL), BIT(TAG_COMMAND)},
@@ -70,10 +76,12 @@ static bool value_is_valid(const struct field *field)
 static int check_fields(const struct shape *shape, struct slice rest, struct err *err)
 {
 	uint64_t missing = shape->required;
+	size_t paths = 0;
 	struct field field;
 
 	while (field_next(&rest, &field)) {
-		if (field.tag >= 64 || !(BIT(field.tag) & (shape->required | shape->optional)))
+		if (field.tag >= TAG_SET_BITS ||
+		    !(BIT(field.tag) & (shape->required | shape->optional)))
 			return err_set(err, ENOTSUP,
 				       "this sandbox's agent knows no field %u in request 0x%x "
 				       "(start a new sandbox from an image)",
@@ -81,7 +89,13 @@ static int check_fields(const struct shape *shape, struct slice rest, struct err
 		if (!value_is_valid(&field))
 			return err_set(err, EINVAL, "field %u of request 0x%x has an invalid value",
 				       field.tag, shape->type);
-		missing &= ~BIT(field.tag);
+		if ((BIT(field.tag) & SCOPE_PATHS) && !*field.value.data)
+			return err_set(err, EINVAL, "a protected or writable path cannot be empty");
+		if ((BIT(field.tag) & SCOPE_PATHS) && ++paths > AGENT_MAX_SCOPE_PATHS)
+			return err_set(err, EINVAL,
+				       "at most %d paths can be protected, or writable",
+				       AGENT_MAX_SCOPE_PATHS);
+		missing &= (uint64_t)~BIT(field.tag);
 	}
 	if (rest.len)
 		return err_set(err, EINVAL, "the fields of request 0x%x are malformed",

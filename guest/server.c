@@ -45,6 +45,9 @@ static int wake(struct server *server, struct agent_conn *conn, struct slice pay
 
 	int rc = server->config->wake(server->config->context, &request, err);
 
+	if (!rc && has_field(&request, TAG_PIDS_MAX))
+		rc = agent_launcher_limit(&server->commands.launcher,
+					  get_u64(&request, TAG_PIDS_MAX), err);
 	if (rc)
 		return rc;
 	server->waking = conn;
@@ -195,11 +198,12 @@ int agent_serve(const struct agent_config *config, struct err *err)
 	int rc = agent_events_init(&server.events, err);
 
 	if (!rc)
-		rc = agent_cgroups_init(&server.cgroups, config->cgroup_root,
+		rc = agent_cgroups_init(&server.cgroups, &server.events, config->cgroup_root,
 					config->memory_ceiling, err);
 	if (rc)
 		return rc;
-	agent_commands_init(&server.commands, &server.events, &server.cgroups, config->etc);
+	agent_commands_init(&server.commands, &server.events, &server.cgroups,
+			    (struct agent_program_setup){config->etc, config->confine});
 	resume_accepting(&server.accept_retry);
 	if (config->ready)
 		config->ready();

@@ -7,8 +7,10 @@
 #include <unistd.h>
 #include <utmp.h>
 
+#include "guest/overrun.h"
 #include "tests/unit/agent_harness.h"
 #include "vmm/base/fd.h"
+#include "vmm/client/exec_result.h"
 
 /* Runs the client in a child, as `vmm exec` would, and closes `in` and `out` here. */
 static pid_t start_client(struct exec_options options, int in, int out)
@@ -274,6 +276,47 @@ static void a_slow_reader_does_not_trip_the_backstop(void **state)
 	close(out[0]);
 }
 
+static void a_scope_that_cannot_be_enforced_runs_nothing(void **state)
+{
+	const struct exec_options scoped[] = {
+		{ARGV("touch", "../ran"), .no_net = true},
+		{ARGV("touch", "../ran"), .writable = ARGV("..")},
+	};
+	struct exec_result result;
+	struct err err;
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_LEN(scoped); i++) {
+		assert_int_equal(exec_run(&harness.dialer, &scoped[i], &result, &err), -ENOTSUP);
+		harness_assert_contains(err.text, "cannot confine");
+		exec_result_free(&result);
+	}
+	assert_int_equal(access("ran", F_OK), -1);
+}
+
+static void overruns_are_put_into_words(void **state)
+{
+	struct agent_overruns overruns = {.forks_refused = 3, .oom_kills = 2, .disk_full = true};
+	struct exec_result result = {0};
+	SCOPED_BUF fields = {0};
+
+	(void)state;
+	put_u64(&fields, TAG_OUTCOME, OUTCOME_EXITED);
+	put_u64(&fields, TAG_EXIT_CODE, 1);
+	agent_overruns_put(&fields, &overruns);
+
+	struct fields in = fields_of(buf_slice(&fields));
+
+	exec_result_read_exit(&result, &in);
+	exec_result_explain(&result, 0, 0);
+	assert_false(in.bad);
+	assert_int_equal(result.forks_refused, 3);
+	assert_int_equal(result.oom_kills, 2);
+	harness_assert_contains(result.message, "ran out of memory");
+	harness_assert_contains(result.message, "; the process limit was reached");
+	harness_assert_contains(result.message, "; the sandbox's disk is full");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -287,6 +330,8 @@ int main(void)
 		cmocka_unit_test(nonsense_from_the_agent_is_an_error),
 		cmocka_unit_test(silence_from_the_agent_is_an_error),
 		AGENT_TEST(a_slow_reader_does_not_trip_the_backstop),
+		AGENT_TEST(a_scope_that_cannot_be_enforced_runs_nothing),
+		cmocka_unit_test(overruns_are_put_into_words),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

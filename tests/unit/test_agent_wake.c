@@ -72,6 +72,38 @@ static void a_command_may_share_the_wake_ups_packet(void **state)
 	harness_expect(&stream, AGENT_EXIT);
 }
 
+static void a_process_limit_that_cannot_be_enforced_is_an_error(void **state)
+{
+	struct buf fields = {0};
+
+	(void)state;
+	put_str(&fields, TAG_HOSTNAME, "box");
+	put_u64(&fields, TAG_PIDS_MAX, 0);
+	finish_wake(harness_request(AGENT_WAKE, &fields));
+	put_str(&fields, TAG_HOSTNAME, "box");
+	put_u64(&fields, TAG_PIDS_MAX, 10);
+
+	struct agent_stream stream = harness_request(AGENT_WAKE, &fields);
+
+	harness_expect_error(&stream, ENOENT);
+}
+
+static void protected_paths_are_bounded_and_not_empty(void **state)
+{
+	struct buf fields = {0};
+
+	(void)state;
+	for (int i = 0; i <= AGENT_MAX_SCOPE_PATHS; i++)
+		put_str(&fields, TAG_PROTECT, "file");
+
+	struct agent_stream stream = harness_request(AGENT_WAKE, &fields);
+
+	harness_expect_error(&stream, EINVAL);
+	put_str(&fields, TAG_PROTECT, "");
+	stream = harness_request(AGENT_WAKE, &fields);
+	harness_expect_error(&stream, EINVAL);
+}
+
 static void a_stuck_hook_is_killed(void **state)
 {
 	(void)state;
@@ -163,6 +195,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		AGENT_TEST(hooks_run_in_order_before_the_next_request),
 		AGENT_TEST(a_command_may_share_the_wake_ups_packet),
+		AGENT_TEST(a_process_limit_that_cannot_be_enforced_is_an_error),
+		AGENT_TEST(protected_paths_are_bounded_and_not_empty),
 		AGENT_TEST(a_stuck_hook_is_killed),
 		AGENT_TEST(a_failed_wake_up_is_reported),
 		FOLDER_TEST(hosts_keeps_what_people_add),

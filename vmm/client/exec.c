@@ -37,6 +37,9 @@ int exec_run(const struct dialer *dialer, const struct exec_options *options,
 	put_unless_zero(&fields, TAG_STDIN, options->interactive);
 	put_unless_zero(&fields, TAG_PTY, options->tty);
 	put_unless_zero(&fields, TAG_DETACH, options->detach);
+	put_unless_zero(&fields, TAG_NO_NET, options->no_net);
+	for (const char *const *dir = options->writable; dir && *dir; dir++)
+		put_str(&fields, TAG_WRITABLE, *dir);
 	if (options->tty)
 		local_terminal_put_size(&fields);
 

@@ -31,6 +31,9 @@ void exec_result_read_exit(struct exec_result *result, struct fields *in)
 	result->wall_us = get_usage(in, TAG_WALL_US);
 	result->cpu_us = get_usage(in, TAG_CPU_US);
 	result->peak_bytes = get_usage(in, TAG_PEAK_BYTES);
+	result->forks_refused = get_usage(in, TAG_FORKS_REFUSED);
+	result->oom_kills = get_usage(in, TAG_OOM_KILLS);
+	result->disk_full = get_u64_or(in, TAG_DISK_FULL, 0);
 }
 
 int exec_result_read_refusal(struct exec_result *result, const struct frame *frame, struct err *err)
@@ -64,6 +67,17 @@ void exec_result_explain(struct exec_result *result, uint64_t timeout_ms, uint64
 			   format_duration(timeout_ms ? timeout_ms : result->wall_us / 1000).text);
 	if (result->outcome == OUTCOME_OUT_OF_MEMORY)
 		buf_printf(&text, "the command ran out of memory (--mem gives a sandbox more)");
+	else if (result->oom_kills)
+		buf_printf(
+			&text,
+			"%sa process of the command ran out of memory (--mem gives a sandbox more)",
+			text.len ? "; " : "");
+	if (result->forks_refused)
+		buf_printf(&text, "%sthe process limit was reached (--pids sets it)",
+			   text.len ? "; " : "");
+	if (result->disk_full)
+		buf_printf(&text, "%sthe sandbox's disk is full (--disk gives a sandbox more)",
+			   text.len ? "; " : "");
 	if (lost)
 		buf_printf(&text, "%s%s of output was dropped while no client was attached",
 			   text.len ? "; " : "", format_size(lost).text);
