@@ -153,5 +153,5 @@ int main(void)
 		TEST(a_target_set_after_a_load_is_announced_on_resume),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_on_backends(tests, ARRAY_LEN(tests));
 }

@@ -462,5 +462,5 @@ int main(void)
 		TEST(destroying_the_device_reaps_its_io),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_on_backends(tests, ARRAY_LEN(tests));
 }

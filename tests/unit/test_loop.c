@@ -4,16 +4,23 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <liburing.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <unistd.h>
 
+#include "tests/unit/backends.h"
 #include "vmm/base/fd.h"
-#include "vmm/base/loop.h"
 
 #define PAST 1
 #define MANY 200
@@ -28,11 +35,10 @@ static int pair[2];
 
 static int set_up(void **state)
 {
-	struct err err;
-
 	(void)state;
 	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair), 0);
-	return loop_create(&loop, 4, &err);
+	loop = test_loop_create(4);
+	return 0;
 }
 
 static int tear_down(void **state)
@@ -107,20 +113,46 @@ static void file_operations_give_their_results(void **state)
 	assert_int_equal(perform(op), -EBADF);
 }
 
-static void socket_operations_wait_and_raise_no_signal(void **state)
+static void polls_of_one_descriptor_each_wait_for_their_own_events(void **state)
 {
-	char text[8];
-	struct loop_op send_op = {.kind = LOOP_SEND, .fd = pair[1], .data = "hi", .len = 2};
-	struct probe receive;
+	struct probe input;
 
 	(void)state;
-	start(&receive, (struct loop_op){.kind = LOOP_RECV, .fd = pair[0], .data = text, .len = 8});
+	start(&input, poll_for_input());
+	assert_int_equal(
+		perform((struct loop_op){.kind = LOOP_POLL, .fd = pair[0], .events = POLLOUT}),
+		POLLOUT);
 	assert_nothing_completes();
-	assert_int_equal(perform(send_op), 2);
-	assert_int_equal(finish(&receive), 2);
-	assert_memory_equal(text, "hi", 2);
-	shutdown(pair[0], SHUT_RDWR);
-	assert_int_equal(perform(send_op), -EPIPE);
+	fd_close(&pair[1]);
+	assert_true(finish(&input) & POLLHUP);
+}
+
+static void a_plain_file_is_always_ready_and_a_closed_one_is_an_error(void **state)
+{
+	SCOPED_FD file = memfd_create("file", MFD_CLOEXEC);
+	struct loop_op op = {.kind = LOOP_POLL, .fd = file, .events = POLLIN};
+
+	(void)state;
+	assert_int_equal(perform(op), POLLIN);
+	op.fd = -1;
+	assert_int_equal(perform(op), -EBADF);
+}
+
+static void timers_expire_in_order_and_never_early(void **state)
+{
+	uint64_t now = monotonic_ns();
+	struct probe soon, later, never;
+
+	(void)state;
+	start(&soon, (struct loop_op){.kind = LOOP_TIMER, .deadline = now + 2 * NS_PER_MS});
+	start(&never, (struct loop_op){.kind = LOOP_TIMER, .deadline = now + 3600 * NS_PER_S});
+	start(&later, (struct loop_op){.kind = LOOP_TIMER, .deadline = now + 5 * NS_PER_MS});
+	assert_int_equal(finish(&later), 0);
+	assert_true(monotonic_ns() >= later.op.deadline);
+	assert_int_equal(soon.calls, 1);
+	assert_nothing_completes();
+	loop_cancel(loop, &never.op);
+	assert_int_equal(finish(&never), -ECANCELED);
 }
 
 static void an_event_is_awaited_and_reset_whether_or_not_it_blocks(void **state)
@@ -185,7 +217,7 @@ static void a_cancelled_socket_really_closes(void **state)
 	char byte;
 
 	(void)state;
-	start(&probe, (struct loop_op){.kind = LOOP_RECV, .fd = pair[0], .data = &byte, .len = 1});
+	start(&probe, poll_for_input());
 	assert_nothing_completes();
 	loop_cancel(loop, &probe.op);
 	assert_int_equal(finish(&probe), -ECANCELED);
@@ -236,13 +268,157 @@ static void the_lock_is_free_while_the_loop_sleeps(void **state)
 	pthread_join(vcpu, NULL);
 }
 
+static int ring_result(struct io_uring *ring, uint8_t opcode, uint8_t flags)
+{
+	struct io_uring_sqe *sqe = io_uring_get_sqe(ring);
+	struct io_uring_cqe *cqe;
+
+	*sqe = (struct io_uring_sqe){.opcode = opcode, .flags = flags, .fd = -1};
+	assert_int_equal(io_uring_submit_and_wait(ring, 1), 1);
+	assert_int_equal(io_uring_wait_cqe(ring, &cqe), 0);
+
+	int result = cqe->res;
+
+	io_uring_cqe_seen(ring, cqe);
+	return result;
+}
+
+static void the_ring_refuses_what_the_loop_does_not_use(void **state)
+{
+	struct io_uring *ring = loop_ring(loop);
+	unsigned more_workers[2] = {100, 100};
+
+	(void)state;
+	assert_string_equal(loop_backend_name(loop), ring ? "io_uring" : "epoll");
+	if (!ring)
+		return;
+	assert_int_equal(ring_result(ring, IORING_OP_FSYNC, 0), -EBADF);
+	assert_int_equal(ring_result(ring, IORING_OP_FSYNC, IOSQE_ASYNC), -EACCES);
+	assert_int_equal(ring_result(ring, IORING_OP_NOP, 0), -EACCES);
+	assert_int_equal(ring_result(ring, IORING_OP_OPENAT, 0), -EACCES);
+	assert_int_equal(io_uring_register_iowq_max_workers(ring, more_workers), -EACCES);
+}
+
+static unsigned count_threads(void)
+{
+	DIR *tasks = opendir("/proc/self/task");
+	unsigned count = 0;
+
+	assert_non_null(tasks);
+	for (const struct dirent *task; (task = readdir(tasks));)
+		count += task->d_name[0] != '.';
+	closedir(tasks);
+	return count;
+}
+
+static void *do_nothing(void *unused)
+{
+	return unused;
+}
+
+static void a_flood_of_flushes_starts_few_threads(void **state)
+{
+	static struct probe probes[MANY];
+	/* On a disk, if there is one: the kernel adds workers only when they block. */
+	SCOPED_FD file = open("/var/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	pthread_t first;
+
+	(void)state;
+	if (file < 0)
+		file = memfd_create("file", MFD_CLOEXEC);
+	/* ThreadSanitizer starts a thread of its own along with a program's first. */
+	pthread_create(&first, NULL, do_nothing, NULL);
+	pthread_join(first, NULL);
+	loop_destroy(loop);
+	loop = test_loop_create(MANY);
+
+	unsigned before = count_threads();
+
+	for (int i = 0; i < MANY; i++) {
+		assert_int_equal(fd_write_all(file, probes, PAGE_BYTES), 0);
+		start(&probes[i], (struct loop_op){.kind = LOOP_FDATASYNC, .fd = file});
+	}
+	for (int i = 0; i < MANY; i++) {
+		assert_int_equal(finish(&probes[i]), 0);
+		assert_in_range(count_threads(), 2, before + LOOP_MAX_WORKERS);
+	}
+}
+
+struct refusal {
+	unsigned call, error;
+	const char *backend;
+	struct err err;
+};
+
+/* On a thread of its own, which takes the filter away with it. */
+static void *create_under_a_filter(void *context)
+{
+	struct refusal *refusal = context;
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, refusal->call, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | refusal->error),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	const struct sock_fprog filter = {ARRAY_LEN(rules), rules};
+	struct loop *created;
+
+	if (!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
+	    !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) &&
+	    !loop_create(&created, 4, &refusal->err)) {
+		refusal->backend = loop_backend_name(created);
+		loop_destroy(created);
+	}
+	return NULL;
+}
+
+static struct refusal create_with_refused(unsigned call, unsigned error)
+{
+	struct refusal refusal = {.call = call, .error = error, .backend = "none"};
+	pthread_t thread;
+
+	pthread_create(&thread, NULL, create_under_a_filter, &refusal);
+	pthread_join(thread, NULL);
+	return refusal;
+}
+
+static void a_host_that_refuses_io_uring_gets_epoll(void **state)
+{
+	const unsigned errors[] = {EPERM, ENOSYS, EACCES, EINVAL};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_LEN(errors); i++)
+		assert_string_equal(create_with_refused(SYS_io_uring_setup, errors[i]).backend,
+				    "epoll");
+}
+
+static void other_failures_of_the_ring_are_errors(void **state)
+{
+	struct refusal refusal = create_with_refused(SYS_io_uring_setup, ENOMEM);
+
+	(void)state;
+	assert_string_equal(refusal.backend, "none");
+	assert_non_null(strstr(refusal.err.text, "RLIMIT_MEMLOCK"));
+	if (!loop_ring(loop))
+		return;
+	refusal = create_with_refused(SYS_io_uring_register, ENOSYS);
+	assert_string_equal(refusal.backend, "none");
+	assert_non_null(strstr(refusal.err.text, "cannot restrict io_uring"));
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(file_operations_give_their_results),
-		TEST(socket_operations_wait_and_raise_no_signal),
+		TEST(polls_of_one_descriptor_each_wait_for_their_own_events),
+		TEST(a_plain_file_is_always_ready_and_a_closed_one_is_an_error),
+		TEST(timers_expire_in_order_and_never_early),
+		TEST(the_ring_refuses_what_the_loop_does_not_use),
+		TEST(a_flood_of_flushes_starts_few_threads),
+		TEST(a_host_that_refuses_io_uring_gets_epoll),
+		TEST(other_failures_of_the_ring_are_errors),
 		TEST(an_event_is_awaited_and_reset_whether_or_not_it_blocks),
 		TEST(far_more_operations_than_entries_complete_or_cancel_once),
 		TEST(a_late_cancellation_does_not_hit_the_next_submission),
@@ -251,5 +427,5 @@ int main(void)
 		TEST(the_lock_is_free_while_the_loop_sleeps),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_on_backends(tests, ARRAY_LEN(tests));
 }

@@ -446,5 +446,5 @@ int main(void)
 		TEST(the_first_format_loads_and_is_checked),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_on_backends(tests, ARRAY_LEN(tests));
 }

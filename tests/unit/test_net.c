@@ -96,5 +96,5 @@ int main(void)
 		TEST(a_restored_card_keeps_the_address_that_the_guest_knows),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_on_backends(tests, ARRAY_LEN(tests));
 }

@@ -244,5 +244,5 @@ int main(void)
 		TEST(the_driver_can_hold_interrupts_back),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_on_backends(tests, ARRAY_LEN(tests));
 }

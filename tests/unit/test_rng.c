@@ -78,5 +78,5 @@ int main(void)
 		TEST(each_restore_gets_other_bytes),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_on_backends(tests, ARRAY_LEN(tests));
 }

@@ -27,7 +27,6 @@ static void create(void)
 static int set_up(void **state)
 {
 	int output[2], input[2];
-	struct err err;
 
 	(void)state;
 	signal(SIGPIPE, SIG_IGN);
@@ -38,7 +37,7 @@ static int set_up(void **state)
 		NULL, {eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)}, output[1], input[0]};
 	screen = output[0];
 	keyboard = input[1];
-	assert_int_equal(loop_create(&env.loop, 4, &err), 0);
+	env.loop = test_loop_create(4);
 	create();
 	serial_resume(serial);
 	return 0;
@@ -343,5 +342,5 @@ int main(void)
 		TEST(a_vcpu_thread_wakes_the_sleeping_loop),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_on_backends(tests, ARRAY_LEN(tests));
 }

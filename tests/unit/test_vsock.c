@@ -428,5 +428,5 @@ int main(void)
 		VSOCK_TEST(resets_go_out_on_resume_with_no_other_traffic),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_on_backends(tests, ARRAY_LEN(tests));
 }

@@ -287,5 +287,5 @@ int main(void)
 		VSOCK_TEST(busy_streams_share_scarce_buffers),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_on_backends(tests, ARRAY_LEN(tests));
 }

@@ -15,7 +15,7 @@ void rig_open(struct rig *rig, unsigned loop_entries)
 
 	*rig = (struct rig){.driver.next_free = PAGE_BYTES};
 	assert_int_equal(ram_init(&rig->ram, &layout, &err), 0);
-	assert_int_equal(loop_create(&rig->env.loop, loop_entries, &err), 0);
+	rig->env.loop = test_loop_create(loop_entries);
 	rig->env.ram = &rig->ram;
 	rig->env.irq.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 	rig->env.kick_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);

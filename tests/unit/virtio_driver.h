@@ -15,6 +15,7 @@
 #include <linux/virtio_ring.h>
 
 #include "devices/virtio/device.h"
+#include "tests/unit/backends.h"
 
 #define RIG_LOW_BYTES (2 * MIB)
 #define RIG_HIGH_START (4 * GIB)
