@@ -8,6 +8,7 @@
 #include <linux/virtio_ids.h>
 #include <stdlib.h>
 
+#include "devices/throttle.h"
 #include "devices/virtio/device.h"
 
 #define QUEUE_SIZE 256
@@ -22,6 +23,8 @@
 /* No request starts beyond these, which bounds a drain and what the disk takes of a turn. */
 #define MAX_IN_FLIGHT 64
 #define MAX_IN_FLIGHT_BYTES (8 * MIB)
+
+#define MIN_REQUEST_COST (4 * KIB)
 
 #define CONFIG(member) offsetof(struct virtio_blk_config, member)
 
@@ -53,7 +56,8 @@ struct blk {
 	void *context;
 	/* Allocated on first need and kept: at most MAX_IN_FLIGHT. */
 	struct request *spare;
-	uint64_t in_flight_bytes;
+	uint64_t in_flight_bytes, read_bytes, written_bytes;
+	struct throttle throttle;
 };
 
 static void finish(struct request *request, uint8_t status)
@@ -149,6 +153,7 @@ static void continue_read(struct request *request)
 		iov_zero(request->blk->dev.env.ram, data, len);
 		iov_skip(data, len);
 	}
+	request->blk->read_bytes += request->len;
 	finish(request, VIRTIO_BLK_S_OK);
 }
 
@@ -164,6 +169,7 @@ static void continue_write(struct request *request)
 	}
 	if (request->len)
 		disk->ops->written(disk, request->offset, request->len);
+	request->blk->written_bytes += request->len;
 	finish_change(request);
 }
 
@@ -231,6 +237,8 @@ static void start_transfer(struct request *request, uint64_t sector, struct virt
 		return;
 	}
 	request->data = data;
+	if (data.len > MIN_REQUEST_COST)
+		throttle_charge(&request->blk->throttle, data.len - MIN_REQUEST_COST);
 	if (reading) {
 		request->reply_len = data.len;
 		continue_read(request);
@@ -348,6 +356,11 @@ static void serve(struct virtio_device *dev)
 
 		if (!virtq_pop(&dev->regs.queue[0], &chain, request->storage))
 			return;
+		if (!throttle_admits(&blk->throttle)) {
+			virtq_unpop(&dev->regs.queue[0], 1);
+			return;
+		}
+		throttle_charge(&blk->throttle, MIN_REQUEST_COST);
 		blk->spare = request->next_spare;
 		start(request, &chain);
 		read_bytes += request->reply_len;
@@ -379,6 +392,7 @@ static void fini(struct virtio_device *dev)
 {
 	struct blk *blk = CONTAINER_OF(dev, struct blk, dev);
 
+	throttle_fini(&blk->throttle);
 	for (struct request *request; (request = blk->spare);) {
 		blk->spare = request->next_spare;
 		free(request);
@@ -431,6 +445,7 @@ int virtio_blk_create(struct virtio_device **out, const struct virtio_env *env, 
 	struct blk *blk = CONTAINER_OF(*out, struct blk, dev);
 
 	blk->disk = disk;
+	blk->throttle.dev = &blk->dev;
 	memcpy(blk->serial, serial, strnlen(serial, sizeof(blk->serial)));
 	describe_disk(blk->dev.config, disk);
 	return 0;
@@ -442,4 +457,24 @@ void virtio_blk_on_io_error(struct virtio_device *dev, blk_io_error_fn *io_error
 
 	blk->io_error = io_error;
 	blk->context = context;
+}
+
+void virtio_blk_set_rate(struct virtio_device *dev, uint64_t bytes_per_second)
+{
+	throttle_set_rate(&CONTAINER_OF(dev, struct blk, dev)->throttle, bytes_per_second);
+}
+
+void virtio_blk_on_throttle(struct virtio_device *dev, void (*began)(void *context), void *context)
+{
+	struct blk *blk = CONTAINER_OF(dev, struct blk, dev);
+
+	blk->throttle.spell_began = began;
+	blk->throttle.context = context;
+}
+
+struct blk_counters virtio_blk_counters(const struct virtio_device *dev)
+{
+	const struct blk *blk = CONTAINER_OF(dev, struct blk, dev);
+
+	return (struct blk_counters){blk->read_bytes, blk->written_bytes, blk->throttle.spells};
 }

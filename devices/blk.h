@@ -12,3 +12,23 @@ MUST_CHECK int virtio_blk_create(struct virtio_device **out, const struct virtio
 				 struct disk *disk, const char *serial, struct err *err);
 /* `io_error` runs on the I/O thread for every failure, and a guest can repeat them at will. */
 void virtio_blk_on_io_error(struct virtio_device *dev, blk_io_error_fn *io_error, void *context);
+
+/*
+ * Limits reads and writes together, with a burst of 100 ms; 0 lifts the limit. Every request costs
+ * at least 4 KiB. Requests that are held back stay in the queue, so a pause does not wait for them.
+ * It may be called at any time, and is not part of the saved state.
+ */
+void virtio_blk_set_rate(struct virtio_device *dev, uint64_t bytes_per_second);
+/*
+ * `began` runs on the I/O thread when the limit begins to hold requests back. It does not run again
+ * until the guest has let the whole burst build up, so at most ten times a second.
+ */
+void virtio_blk_on_throttle(struct virtio_device *dev, void (*began)(void *context), void *context);
+
+/* Since the device was created. */
+struct blk_counters {
+	uint64_t read_bytes, written_bytes;
+	uint64_t throttled; /* times it began to hold requests back */
+};
+
+struct blk_counters virtio_blk_counters(const struct virtio_device *dev);
