@@ -36,6 +36,7 @@ struct link {
 	bool is_activity;     /* it counts against --idle-pause */
 	enum control_hold hold;
 	uint64_t held_id;
+	uint64_t held_since_ns;
 };
 
 /* Takes `client`, which must be non-blocking. NULL if out of memory. */

@@ -78,6 +78,12 @@ static int serve_remove(struct keeper *keeper, struct link *link, struct fields 
 static int serve_pause(struct keeper *keeper, struct link *link, struct fields *in, struct err *err)
 {
 	(void)in;
+	/* A hold does not outlive the keeper, so nothing would undo the command's first half. */
+	for (size_t i = 0; i < keeper->link_count; i++)
+		if (keeper->link[i]->hold == HOLD_UNDO)
+			return err_set(err, EBUSY,
+				       "cannot pause the sandbox while an atomic command runs "
+				       "(wait for it, or end its client)");
 	link->state = LINK_DEFERRED;
 	return keeper_pause(keeper, err);
 }
@@ -104,6 +110,7 @@ static int serve_snapshot(struct keeper *keeper, struct link *link, struct field
 		return rc;
 	link->hold = (enum control_hold)hold;
 	link->held_id = made->id;
+	link->held_since_ns = monotonic_ns();
 	put_u64(&reply, CONTROL_SNAPSHOT_ID, made->id);
 	put_u64(&reply, CONTROL_SEALED_BYTES, made->sealed_bytes);
 	link_reply(link, &reply, hold ? LINK_HOLDING : LINK_CLOSING);
@@ -115,6 +122,29 @@ static void drop_hold(struct keeper *keeper, struct link *link)
 	if (link->hold)
 		unlinkat(keeper->store->dir, hold_path(keeper, link->held_id).text, 0);
 	link->hold = HOLD_NONE;
+}
+
+/*
+ * Rolls back for `link`. Atomic commands that began after its own hold, or all of them if it has
+ * none, are undone by that. Going to their snapshots afterwards would bring back what it removed.
+ */
+static int roll_back(struct keeper *keeper, const struct link *link, const char *reference,
+		     struct err *err)
+{
+	uint64_t since_ns = link->hold ? link->held_since_ns : 0;
+	int rc = keeper_rollback(keeper, reference, err);
+
+	for (size_t i = 0; !rc && i < keeper->link_count; i++) {
+		struct link *other = keeper->link[i];
+
+		if (other->hold != HOLD_UNDO || other->held_since_ns <= since_ns)
+			continue;
+		drop_hold(keeper, other);
+		if (other->state != LINK_DONE)
+			link_fail(other, ECANCELED,
+				  "the sandbox was rolled back by another command");
+	}
+	return rc;
 }
 
 static int serve_rollback(struct keeper *keeper, struct link *link, struct fields *in,
@@ -129,7 +159,7 @@ static int serve_rollback(struct keeper *keeper, struct link *link, struct field
 	struct store_path target =
 		name ? store_path("snapshots", name) : hold_path(keeper, link->held_id);
 
-	rc = keeper_rollback(keeper, target.text, err);
+	rc = roll_back(keeper, link, target.text, err);
 	drop_hold(keeper, link);
 	if (rc == -ENOENT && name)
 		return err_set(err, rc, "there is no snapshot %s (vmm snapshot ls lists them)",
@@ -155,7 +185,7 @@ void keeper_release_hold(struct keeper *keeper, struct link *link)
 {
 	struct err err;
 	int rc = link->hold == HOLD_UNDO && keeper->stage != STAGE_ENDING
-			 ? keeper_rollback(keeper, hold_path(keeper, link->held_id).text, &err)
+			 ? roll_back(keeper, link, hold_path(keeper, link->held_id).text, &err)
 			 : 0;
 
 	/* With nobody left to tell, half a change must not pass for all of it, or for none. */
