@@ -119,6 +119,14 @@ int parse_size(const char *text, uint64_t *bytes)
 	return read_quantity(&text, units, bytes) || *text ? -EINVAL : 0;
 }
 
+/* `end` is just past a quantity and its spaces. */
+static bool ends_with_unit(const char *end)
+{
+	while (isspace((unsigned char)end[-1]))
+		end--;
+	return isalpha((unsigned char)end[-1]);
+}
+
 int parse_duration(const char *text, uint64_t *ms)
 {
 	static const struct unit units[] = {
@@ -134,7 +142,7 @@ int parse_duration(const char *text, uint64_t *ms)
 		if (read_quantity(&text, units, &part) || part > century - *ms)
 			return -EINVAL;
 		*ms += part;
-	} while (*text && !isdigit((unsigned char)text[-1]));
+	} while (*text && ends_with_unit(text));
 	return *text ? -EINVAL : 0;
 }
 
