@@ -19,11 +19,12 @@ enum monitor_frame {
 	MONITOR_CONNECT, /* PORT, ANNOUNCE; a socket */
 	MONITOR_DIALLED, /* TOKEN; a socket, or none to refuse */
 	MONITOR_SPARE,   /* the file for the next checkpoint's memory, to make ready */
-			 /*
-			  * A file for memory, or none to use the spare. After FRAME_OK (MACHINE, both CHANGES,
-			  * TOP_SEALED) the guest stays		  stopped until one of the next two. After FRAME_ERROR it runs
-			  * on.
-			  */
+
+	/*
+	 * A file for memory, or none to use the spare. After FRAME_OK (MACHINE, both CHANGES,
+	 * TOP_SEALED) the guest stays stopped until one of the next two. After FRAME_ERROR it runs
+	 * on.
+	 */
 	MONITOR_CHECKPOINT,
 	MONITOR_COMMIT, /* MANIFEST; a handover's descriptors */
 	MONITOR_ABORT,  /* the top, if it was sealed */
