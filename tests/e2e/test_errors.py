@@ -1,0 +1,128 @@
+"""Each failure gives one line and status 125, and leaves nothing behind."""
+
+import os
+import struct
+import subprocess
+
+import pytest
+from harness import KERNELS, PATIENCE
+from manifests import Manifest
+from processes import wait_until_all_end
+
+PRIVATE_MOUNTS = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+
+
+def fails_cleanly(vmm, *args, **options):
+    wait_until_all_end(vmm)
+    before = vmm.files()
+    line = vmm.fails(*args, **options)
+    wait_until_all_end(vmm)
+    assert vmm.files() <= before
+    return line
+
+
+def start_of(kernel, size):
+    with (KERNELS / kernel).open("rb") as file:
+        return file.read(size)
+
+
+def for_arm64(elf):
+    return elf[:18] + struct.pack("<H", 183) + elf[20:]
+
+
+BAD_KERNELS = {
+    "empty": (lambda: b"", "truncated"),
+    "truncated-elf": (lambda: start_of("kernel-lean", 3_000_000), "truncated"),
+    "truncated-bzimage": (lambda: start_of("kernel-lean.bzImage", 100_000), "truncated"),
+    "arm64-elf": (lambda: for_arm64(start_of("kernel-lean", 8192)), "arm64"),
+    "arm64-image": (lambda: (bytes(56) + b"ARM\x64").ljust(8192), "arm64"),
+    "text": (lambda: b"no kernel\n" * 1000, "neither"),
+}
+
+
+@pytest.mark.parametrize("kind", BAD_KERNELS)
+def test_a_bad_kernel_is_explained(vmm, tmp_path, kind):
+    content, cause = BAD_KERNELS[kind]
+    kernel = tmp_path / "image"
+    kernel.write_bytes(content())
+    line = fails_cleanly(vmm, "run", "--kernel", kernel, "static", "--", "/hello")
+    assert cause in line.replace(str(kernel), "") and str(kernel) in line
+    assert cause in fails_cleanly(vmm, "boot", "--kernel", kernel).replace(str(kernel), "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["no-such-image"], "no-such-image"),
+        (["--cpus", "33", "static"], "--cpus"),
+        (["--mem", "63M", "static"], "--mem"),
+        (["--mem", "65G", "static"], "--mem"),
+        (["--kernel", "/no/kernel", "static"], "/no/kernel"),
+    ],
+    ids=["image", "cpus", "little-memory", "much-memory", "kernel"],
+)
+def test_an_impossible_sandbox_is_explained(vmm, arguments, cause):
+    assert cause in fails_cleanly(vmm, "run", *arguments, "--", "/hello")
+
+
+@pytest.mark.parametrize("damage", ["flipped-bit", "short-manifest", "short-layer", "lost-layer"])
+def test_a_damaged_snapshot_is_refused(vmm, damage):
+    sandbox = vmm.text("create", "static")
+    layers = set((vmm.home / "layers").iterdir())
+    vmm("snapshot", "--sync", sandbox, "broken")
+    vmm("rm", sandbox)
+    manifest = Manifest(vmm, "broken")
+    content = bytearray(manifest.path.read_bytes())
+    added = set((vmm.home / "layers").iterdir()) - layers
+    memory = max(added, key=lambda layer: layer.stat().st_size)
+    if damage == "flipped-bit":
+        content[len(content) // 2] ^= 1
+        manifest.overwrite(content)
+    elif damage == "short-manifest":
+        manifest.overwrite(content[:100])
+    else:
+        memory.unlink()
+        if damage == "short-layer":
+            memory.write_bytes(bytes(4096))
+    assert "broken" in fails_cleanly(vmm, "run", "broken", "--", "/hello")
+
+
+def test_a_full_disk_is_named_and_space_mends_it(own_store, tmp_path):
+    (tmp_path / "small").mkdir()
+    script = """set -e
+        mount -t tmpfs -o size=200M small small
+        cp -a store/. small
+        export VMM_HOME=$PWD/small
+        mount -o remount,size=$(($(du -sk small | cut -f1) + 1024))k small
+        find small | sort >before
+        vmm run static -- /hello 2>complaint || echo $?
+        find small | sort >after
+        mount -o remount,size=200M small
+        vmm run static -- /hello"""
+    done = subprocess.run(
+        [*PRIVATE_MOUNTS, "sh", "-c", script],
+        cwd=tmp_path,
+        capture_output=True,
+        timeout=PATIENCE,
+        check=False,
+    )
+    assert done.stdout.split() == [b"125", b"hello"], done.stderr
+    (line,) = (tmp_path / "complaint").read_text().splitlines()
+    assert "space" in line or "full" in line
+    assert (tmp_path / "after").read_text() == (tmp_path / "before").read_text()
+
+
+def test_an_unreadable_kvm_device_names_the_remedy(vmm, tmp_path):
+    # Seen only by this command, which has no capability to override the mode.
+    (tmp_path / "kvm").touch(mode=0)
+    script = f'mount --bind {tmp_path}/kvm /dev/kvm && exec setpriv --bounding-set=-all "$@"'
+    prefix = [*PRIVATE_MOUNTS, "sh", "-c", script, "sh"]
+    line = fails_cleanly(vmm, "run", "static", "--", "/hello", prefix=prefix)
+    assert "/dev/kvm" in line and "kvm group" in line
+    assert "kvm group" in vmm.text("doctor", prefix=prefix, status=1)
+
+
+def test_doctor_passes_where_guests_run(vmm):
+    report = vmm.json("doctor", "--json")
+    assert report["ready"] and all(check["ok"] for check in report["checks"])
+    assert report["checks"][-1]["detail"].endswith("kernel-lean")

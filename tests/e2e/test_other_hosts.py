@@ -1,0 +1,55 @@
+"""Hosts unlike this one. Each test starts a lab of its own, where it may change anything."""
+
+import subprocess
+
+import pytest
+from harness import repeats
+
+pytestmark = pytest.mark.native
+
+
+def in_lab(folder, cpu, script):
+    """Runs a script in `folder`, and returns a reader for the files that it wrote there."""
+    command = ["vmm", "lab", "--cpu", cpu, "--timeout", str(repeats(900, 3000)), "--"]
+    done = subprocess.run(
+        [*command, "sh", "-ec", script], cwd=folder, capture_output=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return lambda name: (folder / name).read_text().splitlines()
+
+
+def test_a_host_without_rdrand_root_or_io_uring(tmp_path):
+    """One test, because starting the lab and booting are most of its cost."""
+    script = f"""
+        vmm run busybox -- grep -m1 ^flags /proc/cpuinfo >flags
+        for i in $(seq {repeats(8, 100)}); do
+            vmm run busybox -- sh -c 'head -c 16 /dev/random | md5sum' >>random
+            vmm run busybox -- cat /proc/sys/kernel/random/boot_id >>ids
+        done
+        chown -R 1234:1234 "$VMM_HOME"
+        as_user='setpriv --reuid 1234 --regid 1234 --clear-groups'
+        $as_user vmm run busybox -- echo works >user 2>&1 || true
+        chmod 600 /dev/kvm
+        $as_user vmm run busybox -- true 2>no-access || echo $? >>no-access
+        chmod 666 /dev/kvm
+        echo 2 >/proc/sys/kernel/io_uring_disabled
+        $as_user vmm run busybox -- true 2>no-io-uring || echo $? >>no-io-uring
+        ls "$VMM_HOME/sandboxes" >left"""
+    lines_of = in_lab(tmp_path, "max,la57=off,rdrand=off,rdseed=off", script)
+    assert not {"rdrand", "rdseed"} & set(lines_of("flags")[0].split())
+    assert len(set(lines_of("random"))) == len(set(lines_of("ids"))) == repeats(8, 100)
+    assert lines_of("user") == ["works"]
+    for name, remedy in ("no-access", "kvm group"), ("no-io-uring", "kernel.io_uring_disabled=0"):
+        line, status = lines_of(name)
+        assert remedy in line and status == "125"
+    assert lines_of("left") == []
+
+
+def test_a_host_without_virtualization_points_to_the_lab(tmp_path):
+    script = """
+        vmm run python -- true 2>run || echo $? >>run
+        vmm doctor >doctor || echo $? >>doctor"""
+    lines_of = in_lab(tmp_path, "max,la57=off,svm=off", script)
+    line, status = lines_of("run")
+    assert "cannot run Linux guests" in line and "vmm lab" in line and status == "125"
+    assert lines_of("doctor")[-1] == "1"
