@@ -97,7 +97,7 @@ static int start(struct rig **out, struct manifest *source)
 	assert_non_null(rig);
 	sandbox_new_id(record.id);
 	memcpy(rig->id, record.id, sizeof(rig->id));
-	rig->chain.top_fd = rig->live.disk.disk.write_fd = -1;
+	rig->spare = rig->chain.top_fd = rig->live.disk.disk.write_fd = -1;
 	assert_ok(ram_init(&rig->ram, &layout, &rig_err));
 	rig->folder = sandbox_dir_create(&rig_store, &record, &rig_err);
 
@@ -148,6 +148,8 @@ struct rig *rig_restore(const char *path, const struct model *model)
 
 void rig_destroy(struct rig *rig)
 {
+	assert_ok(spare_end(&rig->live.memory.spare, rig->spare, 0));
+	fd_close(&rig->spare);
 	live_fini(&rig->live);
 	chain_fini(&rig->chain);
 	ram_fini(&rig->ram);
@@ -195,9 +197,22 @@ void rig_release(struct rig *rig, enum space space, struct page_run pages)
 	memset(stamps + pages.first, 0, pages.count * sizeof(*stamps));
 }
 
+void rig_prepare_spare(struct rig *rig, unsigned slices)
+{
+	struct spare *spare = &rig->live.memory.spare;
+
+	if (rig->spare < 0) {
+		assert_ok(rig->spare = chain_begin_checkpoint(&rig->chain, &rig_err));
+		spare_begin(spare, rig->spare);
+	}
+	while (slices-- && spare->filling)
+		spare_fill(spare);
+}
+
 static int seal(struct rig *rig, struct changes *changes)
 {
-	SCOPED_FD layer = chain_begin_checkpoint(&rig->chain, &rig_err);
+	SCOPED_FD layer = rig->spare >= 0 ? fd_take(&rig->spare)
+					  : chain_begin_checkpoint(&rig->chain, &rig_err);
 
 	return layer < 0 ? layer : live_seal(&rig->live, layer, changes, &rig_err);
 }

@@ -31,7 +31,7 @@ struct model {
 
 struct rig {
 	char id[SANDBOX_ID_BYTES];
-	int folder;
+	int folder, spare;
 	struct ram ram;
 	struct chain chain;
 	struct live live;
@@ -41,6 +41,8 @@ struct rig {
 /* cmocka fixtures: an empty store in a temporary folder. */
 int rig_open_store(void **state);
 int rig_remove_store(void **state);
+#define RIG_TEST(test) cmocka_unit_test_setup_teardown(test, rig_open_store, rig_remove_store)
+
 size_t rig_count_files(const char *folder);
 void rig_collect(void);
 
@@ -56,6 +58,8 @@ void rig_write(struct rig *rig, enum space space, struct page_run pages, uint32_
 /* What the balloon does to memory, and a discard to the disk. */
 void rig_release(struct rig *rig, enum space space, struct page_run pages);
 
+/* Makes the next checkpoint's file ahead of time, and fills up to `slices` more of it. */
+void rig_prepare_spare(struct rig *rig, unsigned slices);
 /* `name` may be NULL. After a failure, the machine runs on as the keeper would have it. */
 int rig_checkpoint(struct rig *rig, const char *name);
 void rig_seal_and_abort(struct rig *rig);

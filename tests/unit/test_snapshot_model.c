@@ -113,6 +113,11 @@ static void release(size_t at)
 	rig_release(rigs[at], space, random_run(space));
 }
 
+static void prepare_spare(size_t at)
+{
+	rig_prepare_spare(rigs[at], below(12));
+}
+
 static void checkpoint(size_t at)
 {
 	assert_ok(rig_checkpoint(rigs[at], NULL));
@@ -237,6 +242,7 @@ static void take_random_step(void)
 		{3, scatter},
 		{8, dirty_without_change},
 		{16, release},
+		{20, prepare_spare},
 		{30, checkpoint},
 		{10, take_snapshot},
 		{8, fail_to_checkpoint},
@@ -342,13 +348,9 @@ static void later_checkpoints_take_up_a_compaction_of_an_earlier_one(void **stat
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_setup_teardown(random_histories_match_the_model, rig_open_store,
-						rig_remove_store),
-		cmocka_unit_test_setup_teardown(a_chain_that_nobody_compacts_is_compacted_by_force,
-						rig_open_store, rig_remove_store),
-		cmocka_unit_test_setup_teardown(
-			later_checkpoints_take_up_a_compaction_of_an_earlier_one, rig_open_store,
-			rig_remove_store),
+		RIG_TEST(random_histories_match_the_model),
+		RIG_TEST(a_chain_that_nobody_compacts_is_compacted_by_force),
+		RIG_TEST(later_checkpoints_take_up_a_compaction_of_an_earlier_one),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
