@@ -161,14 +161,15 @@ static int serve_rollback(struct keeper *keeper, struct link *link, struct field
 
 	rc = roll_back(keeper, link, target.text, err);
 	drop_hold(keeper, link);
+	/* Its answer comes once the guest has woken, or is the reason why the sandbox stopped. */
+	if (!rc || keeper->stage == STAGE_ENDING) {
+		link->state = LINK_DEFERRED;
+		return 0;
+	}
 	if (rc == -ENOENT && name)
 		return err_set(err, rc, "there is no snapshot %s (vmm snapshot ls lists them)",
 			       name);
-	if (rc)
-		return err_wrap(err, rc, "cannot roll back%s%s", name ? " to " : "",
-				name ? name : "");
-	link->state = LINK_DEFERRED; /* until the guest has woken */
-	return 0;
+	return err_wrap(err, rc, "cannot roll back%s%s", name ? " to " : "", name ? name : "");
 }
 
 static int serve_keep(struct keeper *keeper, struct link *link, struct fields *in, struct err *err)

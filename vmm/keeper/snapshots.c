@@ -216,7 +216,8 @@ int keeper_rollback(struct keeper *keeper, const char *reference, struct err *er
 	keeper->generation = max_u64(keeper->generation, target.generation);
 	rc = chain_finish_rollback(&keeper->chain, &target, err);
 	if (rc) {
-		keeper_end(keeper, FATE_STOPPED, rc, err);
+		keeper_end(keeper, FATE_STOPPED, err_wrap(err, rc, "a rollback failed half-way"),
+			   err);
 		return rc;
 	}
 	keeper_begin_wake(keeper);
