@@ -112,6 +112,22 @@ def test_a_full_disk_is_named_and_space_mends_it(own_store, tmp_path):
     assert (tmp_path / "after").read_text() == (tmp_path / "before").read_text()
 
 
+def test_a_start_that_fails_at_any_step_leaves_nothing(vmm):
+    # Each further descriptor lets the start get one step further.
+    vmm("run", "static", "--", "/hello")
+    wait_until_all_end(vmm)
+    before = vmm.files()
+    for limit in range(4, 200):
+        prefix = ["prlimit", f"--nofile={limit}"]
+        done = vmm("run", "static", "--", "/hello", prefix=prefix, status=None)
+        wait_until_all_end(vmm)
+        assert vmm.files() <= before, (limit, done.stderr)
+        if done.returncode == 0:
+            break
+        assert (done.returncode, len(done.stderr.splitlines())) == (125, 1), (limit, done.stderr)
+    assert done.stdout == b"hello\n" and limit > 4
+
+
 def test_an_unreadable_kvm_device_names_the_remedy(vmm, tmp_path):
     # Seen only by this command, which has no capability to override the mode.
     (tmp_path / "kvm").touch(mode=0)
