@@ -16,7 +16,8 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 sanitized = $(patsubst %.c,$(BUILD)/san/%.o,$(1))
 
 # Everything but the main files. Programs link it as an archive, and so take only what they use.
-LIBRARY_SOURCES := $(filter-out %/main.c,$(wildcard vmm/*/*.c vmm/kvm/$(ARCH)/*.c devices/*.c \
+FILTERS := $(BUILD)/gen/filters.c
+LIBRARY_SOURCES := $(FILTERS) $(filter-out %/main.c,$(wildcard vmm/*/*.c vmm/kvm/$(ARCH)/*.c devices/*.c \
 	devices/*/*.c snapshot/*.c guest/*.c))
 LIBRARY := $(BUILD)/obj/libvmm.a
 LIBS := -luring -ljansson -lz -pthread

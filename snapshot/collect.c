@@ -7,6 +7,7 @@
 
 #include "snapshot/sandbox_dir.h"
 #include "snapshot/stamps.h"
+#include "snapshot/trail.h"
 #include "vmm/base/fd.h"
 
 #define HOUSEKEEPING_WAIT_NS (500 * NS_PER_MS)
@@ -210,6 +211,8 @@ int store_collect(struct store *store, bool thorough, uint64_t lock_deadline,
 
 	*removed = (struct collection){0};
 	sandbox_dir_sweep(store);
+	if (thorough)
+		trail_prune(store);
 
 	SCOPED_FD lock = store_lock_exclusive(store, lock_deadline, err);
 

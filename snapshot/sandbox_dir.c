@@ -14,6 +14,8 @@
 #define RECORD_FILE "record"
 #define RECORD_VERSION 1
 #define RECORD_MAX_BYTES (1 * MIB)
+#define FEW_SANDBOXES 8
+#define CGROUP_EMPTIES_WITHIN_NS (2 * NS_PER_S)
 
 enum {
 	RECORD_FORMAT = 1,
@@ -25,6 +27,8 @@ enum {
 	RECORD_CREATED = 7,
 	RECORD_EXPIRES = 8,
 	RECORD_IDLE_PAUSE = 9,
+	RECORD_POLICY = 10,
+	RECORD_COUNTERS = 11,
 };
 
 struct store_path sandbox_folder(const char *id)
@@ -62,6 +66,12 @@ static int write_record(const struct store *store, const struct sandbox_record *
 	put_u64(&out, RECORD_CREATED, record->created_ns);
 	put_u64(&out, RECORD_EXPIRES, record->expires_ns);
 	put_u64(&out, RECORD_IDLE_PAUSE, record->idle_pause_ms);
+	counters_encode(&record->counters, &out, RECORD_COUNTERS);
+
+	size_t begun = put_begin(&out, RECORD_POLICY);
+
+	policy_encode(&record->policy, &out);
+	put_end(&out, begun);
 	if (out.failed)
 		return -ENOMEM;
 
@@ -97,7 +107,8 @@ int sandbox_record_read(const struct store *store, const char *id, struct sandbo
 	text_copy(record->id, sizeof(record->id), id);
 	if (rc)
 		return err_sys(err, rc, "cannot read the record of sandbox %s", id);
-	if (get_u64(&in, RECORD_FORMAT) > RECORD_VERSION)
+	rc = policy_decode(&record->policy, get_bytes(&in, RECORD_POLICY));
+	if (get_u64(&in, RECORD_FORMAT) > RECORD_VERSION || rc == -EPROTONOSUPPORT)
 		return err_set(err, EPROTONOSUPPORT,
 			       "sandbox %s was made by a newer vmm (upgrade vmm)", id);
 	get_str_into(&in, RECORD_NAME, record->name, sizeof(record->name));
@@ -108,7 +119,8 @@ int sandbox_record_read(const struct store *store, const char *id, struct sandbo
 	record->created_ns = get_u64(&in, RECORD_CREATED);
 	record->expires_ns = get_u64(&in, RECORD_EXPIRES);
 	record->idle_pause_ms = get_u64(&in, RECORD_IDLE_PAUSE);
-	if (in.bad)
+	counters_decode(&record->counters, get_bytes(&in, RECORD_COUNTERS));
+	if (rc || in.bad)
 		return err_set(err, EBADMSG, "the record of sandbox %s is damaged (run: vmm rm %s)",
 			       id, id);
 	return 0;
@@ -199,12 +211,31 @@ struct folder_walk {
 	bool everything;
 };
 
+/* The monitor has been killed, but its cgroup stays busy until it has gone. */
+static void remove_cgroup(const struct store *store, const char *id)
+{
+	struct store_path note = sandbox_file(id, SANDBOX_CGROUP);
+	uint64_t deadline = monotonic_ns() + CGROUP_EMPTIES_WITHIN_NS;
+	char path[PATH_MAX] = {0};
+	ssize_t len = readlinkat(store->dir, note.text, path, sizeof(path) - 1);
+	bool is_ours = len > (ssize_t)strlen(id) && !strcmp(path + (size_t)len - strlen(id), id);
+
+	while (is_ours && unlinkat(AT_FDCWD, path, AT_REMOVEDIR) && errno == EBUSY &&
+	       monotonic_ns() < deadline)
+		usleep(1000);
+	unlinkat(store->dir, note.text, 0);
+}
+
 static int remove_file(void *context, const char *name)
 {
 	const struct folder_walk *walk = context;
 
-	if (walk->everything || !strcmp(name, SANDBOX_SOCKET) || !strcmp(name, "head") ||
-	    store_parse_id(name))
+	if (!strcmp(name, SANDBOX_CGROUP))
+		remove_cgroup(walk->store, walk->id);
+	else
+
+		if (walk->everything || !strcmp(name, SANDBOX_SOCKET) || !strcmp(name, "head") ||
+		    store_parse_id(name))
 		unlinkat(walk->store->dir, sandbox_file(walk->id, name).text, 0);
 	return 0;
 }
@@ -277,6 +308,17 @@ void sandbox_dir_sweep(const struct store *store)
 {
 	store_each(store, "sandboxes", probe_one, (void *)store);
 	store_each(store, "names", drop_stale_name, (void *)store);
+}
+
+void sandbox_dir_sweep_if_few(const struct store *store)
+{
+	struct stat status;
+
+	/* A folder has two links and one for each subfolder; or just one, where they are not
+	 * counted. */
+	if (!fstatat(store->dir, "sandboxes", &status, 0) && status.st_nlink != 2 &&
+	    status.st_nlink <= 2 + FEW_SANDBOXES)
+		store_each(store, "sandboxes", probe_one, (void *)store);
 }
 
 int sandbox_resolve(const struct store *store, const char *text, char id[SANDBOX_ID_BYTES],

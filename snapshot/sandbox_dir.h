@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "snapshot/policy.h"
 #include "snapshot/store.h"
 
 #define SANDBOX_ID_BYTES 13
@@ -12,6 +13,7 @@
 #define SANDBOX_SOCKET "socket"
 #define SANDBOX_CONSOLE "console.log"
 #define SANDBOX_OLD_CONSOLE "console.log.1"
+#define SANDBOX_CGROUP "cgroup"   /* a link to the monitor's, if it has one */
 #define SANDBOX_PAUSED "paused"   /* a reference to the snapshot that it resumes from */
 #define SANDBOX_STOPPED "stopped" /* holds the reason */
 
@@ -24,6 +26,8 @@ struct sandbox_record {
 	uint64_t created_ns;
 	uint64_t expires_ns;    /* on the wall clock; 0: never */
 	uint64_t idle_pause_ms; /* 0: never */
+	struct policy policy;
+	struct counters counters; /* on disk, as of the last pause or update */
 };
 
 enum sandbox_state {
@@ -60,6 +64,8 @@ MUST_CHECK int sandbox_record_update(const struct store *store, const struct san
 enum sandbox_state sandbox_dir_probe(const struct store *store, const char *id, int *lock);
 /* Probes every sandbox, and drops names that lead nowhere. */
 void sandbox_dir_sweep(const struct store *store);
+/* For the timed commands, whose cost must not grow with the number of sandboxes. */
+void sandbox_dir_sweep_if_few(const struct store *store);
 
 /* Takes an id or a name. */
 MUST_CHECK int sandbox_resolve(const struct store *store, const char *text,

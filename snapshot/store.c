@@ -16,8 +16,8 @@
 #define ID_DIGITS 16
 
 /* The last one is made last, so that its presence vouches for the rest. */
-static const char *const folders[] = {"layers",    "manifests", "images",   "snapshots",
-				      "templates", "names",     "sandboxes"};
+static const char *const folders[] = {"layers",    "manifests", "images", "snapshots",
+				      "templates", "names",     "audit",  "sandboxes"};
 
 static int make_folders(const char *path)
 {

@@ -108,6 +108,13 @@ int parse_count(const char *text, uint64_t *count)
 	return strchr(text, '.') || read_quantity(&text, none, count) || *text ? -EINVAL : 0;
 }
 
+int parse_thousandths(const char *text, uint64_t *thousandths)
+{
+	static const struct unit one[] = {{"", 1000}, {NULL, 0}};
+
+	return read_quantity(&text, one, thousandths) || *text ? -EINVAL : 0;
+}
+
 int parse_size(const char *text, uint64_t *bytes)
 {
 	static const struct unit units[] = {
@@ -133,13 +140,12 @@ int parse_duration(const char *text, uint64_t *ms)
 		{"", 1000},     {"ms", 1},      {"s", 1000},     {"m", 60000},
 		{"min", 60000}, {"h", 3600000}, {"d", 86400000}, {NULL, 0},
 	};
-	const uint64_t century = 36525ULL * 86400000; /* still fits in nanoseconds */
 
 	*ms = 0;
 	do {
 		uint64_t part;
 
-		if (read_quantity(&text, units, &part) || part > century - *ms)
+		if (read_quantity(&text, units, &part) || part > LONGEST_DURATION_MS - *ms)
 			return -EINVAL;
 		*ms += part;
 	} while (*text && ends_with_unit(text));

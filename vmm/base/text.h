@@ -18,6 +18,10 @@ size_t text_utf8_length(struct slice text);
 MUST_CHECK int parse_count(const char *text, uint64_t *count);
 /* 512M, 1.5G, 2GiB, 64kb: always powers of 1024. A bare number is bytes. */
 MUST_CHECK int parse_size(const char *text, uint64_t *bytes);
+/* 0.5 gives 500. */
+MUST_CHECK int parse_thousandths(const char *text, uint64_t *thousandths);
+/* A century, which still fits in nanoseconds. */
+#define LONGEST_DURATION_MS (36525ULL * 86400000)
 /* 500ms, 30s, 1.5m, 1h30m, 2d. A bare number is seconds. */
 MUST_CHECK int parse_duration(const char *text, uint64_t *ms);
 

@@ -49,6 +49,7 @@ static int boot(struct client *client, const struct arguments *arguments, struct
 			 arguments->cmdline ? arguments->cmdline : "",
 			 -1,
 			 {-1, -1}},
+		.waived = options->policy.waived,
 		.cpus = options->cpus ? options->cpus : DEFAULT_CPUS,
 		.memory = options->memory ? options->memory : DEFAULT_MEMORY,
 	};

@@ -1,9 +1,9 @@
 /* What the commands share: their arguments, and how results are printed. */
 #pragma once
 
-#include <jansson.h>
-
+#include "vmm/base/json.h"
 #include "vmm/base/text.h"
+#include "vmm/client/limits.h"
 #include "vmm/client/start.h"
 
 #define NOT_GIVEN UINT64_MAX
@@ -19,11 +19,12 @@ struct arguments {
 	const char *const *command; /* what follows the operands of run and exec */
 
 	struct sandbox_options sandbox;
-	struct words env, disks;
+	struct limit_changes limits;
+	struct words env, disks, protect, writable;
 	const char *cwd, *user, *initrd, *cmdline, *signal;
 	uint64_t timeout_ms, count;
-	bool interactive, tty, detach, atomic;
-	bool json, all, sync, verify;
+	bool interactive, tty, detach, atomic, no_net;
+	bool json, all, sync, verify, follow;
 };
 
 enum option_group {
@@ -39,6 +40,9 @@ enum option_group {
 	OPTIONS_COUNT = 1 << 9,
 	OPTIONS_VERIFY = 1 << 10,
 	OPTIONS_SIGNAL = 1 << 11,
+	OPTIONS_LIMITS = 1 << 12,
+	OPTIONS_UPDATE = 1 << 13,
+	OPTIONS_FOLLOW = 1 << 14,
 };
 
 struct command {
@@ -48,6 +52,7 @@ struct command {
 	unsigned min_operands, max_operands;
 	bool takes_command;
 	bool needs_no_store;
+	bool is_timed; /* its cost must not grow with the number of sandboxes */
 	/* Returns the exit status, or a negative errno with `err` set. */
 	int (*run)(struct client *client, const struct arguments *arguments, struct err *err);
 	/* In place of `run`: a program beside this one that takes over, from the second word on. */
@@ -58,7 +63,8 @@ extern const struct command command_run, command_create, command_exec, command_p
 	command_kill, command_cp, command_ls, command_inspect, command_logs, command_rm, command_gc,
 	command_snapshot, command_snapshot_ls, command_snapshot_rm, command_snapshot_export,
 	command_snapshot_import, command_rollback, command_fork, command_pause, command_resume,
-	command_diff, command_image_ls, command_image_rm, command_boot, command_doctor;
+	command_diff, command_image_ls, command_image_rm, command_boot, command_doctor,
+	command_update, command_stats, command_audit;
 
 /* When main began. */
 extern uint64_t program_started_ns;
@@ -68,11 +74,6 @@ MUST_CHECK int parse_arguments(const struct command *command, char **argv,
 			       struct arguments *arguments, struct err *err);
 
 /* output.c */
-/* A JSON string of any bytes: those that are not UTF-8 become U+FFFD. */
-json_t *json_text(struct slice text);
-json_t *json_text_or_null(const char *text);
-json_t *json_count_or_null(uint64_t count); /* null for 0 */
-json_t *json_time(uint64_t realtime_ns);    /* RFC 3339, or null for 0 */
 /* Prints it and releases it. */
 MUST_CHECK int print_json(json_t *value, struct err *err);
 /* Prints untrusted text with its control characters spelled out. */

@@ -49,5 +49,6 @@ const struct command command_cp = {
 	.options = OPTIONS_USER,
 	.min_operands = 2,
 	.max_operands = 2,
+	.is_timed = true,
 	.run = copy,
 };

@@ -4,17 +4,21 @@
 #include "vmm/client/diff.h"
 
 /* A snapshot's newest writes may be only in its guest's cache, so that guest has to list them. */
-static int scan_snapshot(struct client *client, const char *name, struct diff_scan *scan,
+static int scan_snapshot(struct sandbox *like, const char *name, struct diff_scan *scan,
 			 struct err *err)
 {
-	const struct sandbox_options options = {
-		.from = name, .ends_with_client = true, .no_hooks = true};
+	struct sandbox_options options = {
+		.from = name, .ends_with_client = true, .is_internal = true};
+	struct sandbox_info info;
 	struct sandbox copy;
 	struct dialer dialer = sandbox_dialer(&copy);
 	struct err ignored; /* it ends with this process anyway */
-	int rc = sandbox_start(client, &options, &copy, err);
+	int rc = sandbox_describe(like, &info, err);
 
-	if (rc)
+	/* The copy runs what the snapshot was running, so it is held as the sandbox is. */
+	options.policy.waived = info.record.policy.waived;
+	options.policy.millicpus = info.record.policy.millicpus;
+	if (rc || (rc = sandbox_start(like->client, &options, &copy, err)))
 		return rc;
 	rc = diff_scan(&dialer, scan, err);
 	ignore_failure(sandbox_remove(&copy, &ignored));
@@ -50,7 +54,7 @@ static int diff(struct client *client, const struct arguments *arguments, struct
 	if (!rc)
 		rc = diff_scan(&dialer, &after, err);
 	if (!rc)
-		rc = scan_snapshot(client, snapshot, &before, err);
+		rc = scan_snapshot(&sandbox, snapshot, &before, err);
 	if (!rc && (rc = diff_compare(&before, &after, print_change, array)))
 		err_sys(err, rc, "cannot compare the two");
 	if (!rc && array)

@@ -8,6 +8,8 @@
 #include "vmm/base/loop.h"
 #include "vmm/cli/cli.h"
 #include "vmm/client/install.h"
+#include "vmm/jail/cgroup.h"
+#include "vmm/jail/jail.h"
 #include "vmm/kvm/host.h"
 
 #define EXIT_NOT_READY 1
@@ -36,8 +38,13 @@ static int check_io(struct err *detail)
 	int rc = loop_create(&loop, 1, detail);
 
 	if (!rc) {
+		err_format(
+			detail, 0, "%s",
+			loop_ring(loop)
+				? "io_uring"
+				: "epoll, since this host forbids io_uring (see the sysctl "
+				  "kernel.io_uring_disabled, and a container's seccomp profile)");
 		loop_destroy(loop);
-		err_format(detail, 0, "io_uring");
 	}
 	return rc;
 }
@@ -84,15 +91,51 @@ static int check_guest_files(struct err *detail)
 	return rc;
 }
 
+static int check_namespaces(struct err *detail)
+{
+	return jail_probe(JAIL_NAMESPACES, detail);
+}
+
+static int check_landlock(struct err *detail)
+{
+	return jail_probe(JAIL_LANDLOCK, detail);
+}
+
+static int check_seccomp(struct err *detail)
+{
+	return jail_probe(JAIL_SECCOMP, detail);
+}
+
+static int check_cgroup(struct err *detail)
+{
+	char id[SANDBOX_ID_BYTES];
+	struct cgroup cgroup;
+
+	sandbox_new_id(id);
+
+	int rc = cgroup_choose(&cgroup, 0, id, detail);
+
+	if (rc || (rc = cgroup_create(&cgroup, 0, detail)))
+		return rc;
+	rmdir(cgroup.path);
+	err_format(detail, 0, "--cpu-limit can be enforced");
+	return 0;
+}
+
 static const struct check {
 	const char *name;
 	int (*run)(struct err *detail);
+	bool optional;
 } checks[] = {
-	{"virtualization", check_virtualization},
-	{"kvm", check_kvm},
-	{"io", check_io},
-	{"store", check_store},
-	{"kernel", check_guest_files},
+	{"virtualization", check_virtualization, false},
+	{"kvm", check_kvm, false},
+	{"io", check_io, false},
+	{"namespaces", check_namespaces, false},
+	{"landlock", check_landlock, false},
+	{"seccomp", check_seccomp, false},
+	{"cgroup", check_cgroup, true},
+	{"store", check_store, false},
+	{"kernel", check_guest_files, false},
 };
 
 static int doctor(struct client *client, const struct arguments *arguments, struct err *err)
@@ -106,8 +149,12 @@ static int doctor(struct client *client, const struct arguments *arguments, stru
 		struct err detail;
 		bool ok = !check->run(&detail);
 
-		ready &= ok;
-		TABLE_ROW(&table, ok ? "ok" : "FAILED", check->name, detail.text);
+		ready &= ok || check->optional;
+		TABLE_ROW(&table,
+			  ok                ? "ok"
+			  : check->optional ? "missing"
+					    : "FAILED",
+			  check->name, detail.text);
 		json_array_append_new(results,
 				      json_pack("{s:s, s:b, s:o}", "name", check->name, "ok", ok,
 						"detail", json_text_or_null(detail.text)));

@@ -59,5 +59,6 @@ const struct command command_exec = {
 	.min_operands = 1,
 	.max_operands = 1,
 	.takes_command = true,
+	.is_timed = true,
 	.run = execute,
 };

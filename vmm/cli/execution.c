@@ -42,6 +42,8 @@ int read_exec_options(const struct arguments *arguments, struct exec_options *op
 		.tty = arguments->tty,
 		.detach = arguments->detach,
 		.capture = arguments->json,
+		.no_net = arguments->no_net,
+		.writable = arguments->writable.word,
 	};
 	if (options->timeout_ms == NOT_GIVEN)
 		options->timeout_ms = open_ended ? 0 : DEFAULT_TIMEOUT_MS;
@@ -127,6 +129,10 @@ int show_result(const struct arguments *arguments, const struct exec_result *res
 	json_t *object = json_object();
 
 	describe_result(object, result);
+	json_object_update_new(object, json_pack("{s:o, s:o, s:b}", "forks_refused",
+						 json_count(result->forks_refused), "oom_kills",
+						 json_count(result->oom_kills), "disk_full",
+						 result->disk_full));
 	describe_stream(object, "stdout", &result->out);
 	describe_stream(object, "stderr", &result->err);
 	json_object_set_new(object, "message", json_text_or_null(result->message));

@@ -58,5 +58,6 @@ const struct command command_fork = {
 	.options = OPTIONS_COUNT | OPTIONS_JSON,
 	.min_operands = 1,
 	.max_operands = 1,
+	.is_timed = true,
 	.run = fork_sandbox,
 };

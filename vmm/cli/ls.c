@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "vmm/cli/cli.h"
+#include "vmm/protocol/describe.h"
 
 static json_t *describe(const struct sandbox_info *info)
 {
@@ -108,6 +109,9 @@ static int inspect(struct client *client, const struct arguments *arguments, str
 					 "keeper_pid", json_count_or_null(info.keeper_pid),
 					 "monitor_pid", json_count_or_null(info.monitor_pid),
 					 "generation", json_count_or_null(info.generation)));
+	json_object_update_new(object, describe_policy(&info.record));
+	json_object_set_new(object, "jail", describe_jail(info.record.policy.waived));
+	json_object_set_new(object, "io", json_text_or_null(info.io_backend));
 	return print_json(object, err);
 }
 

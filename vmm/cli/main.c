@@ -38,6 +38,9 @@ static const struct command *const commands[] = {
 	&command_ls,
 	&command_inspect,
 	&command_logs,
+	&command_audit,
+	&command_stats,
+	&command_update,
 	&command_rm,
 	&command_snapshot,
 	&command_snapshot_ls,
@@ -108,6 +111,11 @@ static int run_command(const struct command *command, char **argv, struct err *e
 	client.keeper_main = keeper_main;
 	if (!command->needs_no_store && (rc = store_open(&client.store, err)))
 		return rc;
+	/* What a killed keeper has left behind. */
+	if (command->is_timed)
+		sandbox_dir_sweep_if_few(&client.store);
+	else if (!command->needs_no_store)
+		sandbox_dir_sweep(&client.store);
 	return command->run(&client, &arguments, err);
 }
 
@@ -161,7 +169,7 @@ int main(int argc, char **argv)
 	if (argc < 1)
 		return EXIT_VMM_FAILED;
 	if (keeper_is_monitor(argv[0]))
-		_exit(keeper_become_monitor());
+		_exit(keeper_become_monitor(argv));
 	program_started_ns = monotonic_ns();
 	open_closed_standard_streams();
 	signal(SIGXFSZ, SIG_IGN); /* a write past `ulimit -f` then fails like any other */

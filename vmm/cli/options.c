@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "vmm/cli/cli.h"
+#include "vmm/jail/jail.h"
 
 enum value_kind {
 	VALUE_NONE,
@@ -11,6 +12,10 @@ enum value_kind {
 	VALUE_COUNT,
 	VALUE_SIZE,
 	VALUE_DURATION,
+	VALUE_LIMIT, /* a count that may be 0 */
+	VALUE_RATE,  /* a size that may be 0, or end in "/s" */
+	VALUE_FRACTION,
+	VALUE_MECHANISMS,
 };
 
 #define AT(member) offsetof(struct arguments, member)
@@ -29,8 +34,16 @@ static const struct option {
 	{OPTIONS_MACHINE, 0, "mem", VALUE_SIZE, AT(sandbox.memory), "SIZE", "memory, 64M to 64G (default 512M)"},
 	{OPTIONS_SANDBOX, 0, "disk", VALUE_SIZE, AT(sandbox.disk), "SIZE", "size of the disk, up to 1T (default 8G)"},
 	{OPTIONS_MACHINE, 0, "kernel", VALUE_TEXT, AT(sandbox.kernel), "PATH", "an ELF or bzImage kernel (default: the installed one)"},
-	{OPTIONS_SANDBOX, 0, "ttl", VALUE_DURATION, AT(sandbox.ttl_ms), "TIME", "remove the sandbox this long after it starts"},
-	{OPTIONS_SANDBOX, 0, "idle-pause", VALUE_DURATION, AT(sandbox.idle_pause_ms), "TIME", "pause it after this long with no client"},
+	{OPTIONS_UPDATE, 0, "mem", VALUE_RATE, AT(limits.memory), "SIZE", "memory, up to what it started with"},
+	{OPTIONS_UPDATE, 0, "disk", VALUE_SIZE, AT(sandbox.disk), "SIZE", NULL},
+	{OPTIONS_LIMITS, 0, "ttl", VALUE_DURATION, AT(limits.ttl_ms), "TIME", "remove the sandbox after this long"},
+	{OPTIONS_LIMITS, 0, "idle-pause", VALUE_DURATION, AT(limits.idle_pause_ms), "TIME", "pause it after this long with no client"},
+	{OPTIONS_LIMITS, 0, "cpu-limit", VALUE_FRACTION, AT(limits.millicpus), "CPUS", "host CPU that it may use, such as 0.5; needs cgroup v2"},
+	{OPTIONS_LIMITS, 0, "pids", VALUE_LIMIT, AT(limits.pids), "N", "processes and threads that its commands may have"},
+	{OPTIONS_LIMITS, 0, "disk-rate", VALUE_RATE, AT(limits.disk_rate), "SIZE", "bytes that it may read and write in a second"},
+	{OPTIONS_SANDBOX, 0, "read-only", VALUE_NONE, AT(sandbox.policy.read_only), NULL, "a read-only root, with /tmp and the home in memory"},
+	{OPTIONS_SANDBOX, 0, "protect", VALUE_LIST, AT(protect), "PATH", "keep a path from change; 'config' is shell and git settings"},
+	{OPTIONS_MACHINE, 0, "waive", VALUE_MECHANISMS, AT(sandbox.policy.waived), "LIST", "parts of the jail to do without: namespaces, landlock, seccomp"},
 	{OPTIONS_BOOT, 0, "initrd", VALUE_TEXT, AT(initrd), "PATH", "an initramfs"},
 	{OPTIONS_BOOT, 0, "disk", VALUE_LIST, AT(disks), "PATH", "a raw disk, written in place unless the file is read-only; up to 8"},
 	{OPTIONS_BOOT, 0, "cmdline", VALUE_TEXT, AT(cmdline), "TEXT", "added to the kernel's command line"},
@@ -42,6 +55,9 @@ static const struct option {
 	{OPTIONS_EXEC, 0, "timeout", VALUE_DURATION, AT(timeout_ms), "TIME", "kill it after this long; 0 for never (default 10m; never with -i, -t or -d)"},
 	{OPTIONS_EXEC, 'd', "detach", VALUE_NONE, AT(detach), NULL, "return once it has started"},
 	{OPTIONS_EXEC, 0, "atomic", VALUE_NONE, AT(atomic), NULL, "roll the sandbox back unless it exits with 0"},
+	{OPTIONS_EXEC, 0, "no-net", VALUE_NONE, AT(no_net), NULL, "leave it only a loopback of its own"},
+	{OPTIONS_EXEC, 0, "writable", VALUE_LIST, AT(writable), "DIR", "let it write only here; may be repeated"},
+	{OPTIONS_FOLLOW, 'f', "follow", VALUE_NONE, AT(follow), NULL, "keep printing until the sandbox ends"},
 	{OPTIONS_ALL, 0, "all", VALUE_NONE, AT(all), NULL, "every sandbox"},
 	{OPTIONS_SYNC, 0, "sync", VALUE_NONE, AT(sync), NULL, "return only when it would survive a power cut"},
 	{OPTIONS_COUNT, 'n', "count", VALUE_COUNT, AT(count), "N", "how many (default 1)"},
@@ -65,7 +81,7 @@ static void print_help(const struct command *command)
 		char letter[] = {'-', option->letter, ',', '\0'};
 		char form[32];
 
-		if (!(option->group & command->options))
+		if (!(option->group & command->options) || !option->help)
 			continue;
 		snprintf(form, sizeof(form), "--%s %s", option->name,
 			 option->value_name ? option->value_name : "");
@@ -86,11 +102,45 @@ static int add_word(struct words *words, const char *word, struct err *err)
 	return 0;
 }
 
+static int parse_rate(const char *text, uint64_t *bytes)
+{
+	const char *per_second = strcasestr(text, "/s");
+	size_t len = per_second && !per_second[2] ? (size_t)(per_second - text) : strlen(text);
+	char size[64];
+
+	return snprintf(size, sizeof(size), "%.*s", (int)len, text) >= (int)sizeof(size)
+		       ? -EINVAL
+		       : parse_size(size, bytes);
+}
+
+static const struct number_kind {
+	int (*parse)(const char *text, uint64_t *value);
+	bool may_be_zero;
+	const char *wanted;
+} number_kinds[] = {
+	[VALUE_COUNT] = {parse_count, false, "a whole number from 1 up"},
+	[VALUE_SIZE] = {parse_size, false, "a size such as 512M or 2G"},
+	[VALUE_DURATION] = {parse_duration, true, "a time such as 30s, 5m or 1h"},
+	[VALUE_LIMIT] = {parse_count, true, "a whole number"},
+	[VALUE_RATE] = {parse_rate, true, "a size such as 512M or 2G"},
+	[VALUE_FRACTION] = {parse_thousandths, true, "a number such as 0.5 or 2"},
+};
+
+static int store_number(const struct option *option, const char *text, uint64_t *number,
+			struct err *err)
+{
+	const struct number_kind *kind = &number_kinds[option->kind];
+
+	if (kind->parse(text, number) || (!*number && !kind->may_be_zero))
+		return err_set(err, EINVAL, "--%s needs %s, not '%s'", option->name, kind->wanted,
+			       text);
+	return 0;
+}
+
 static int store_value(const struct option *option, const char *text, struct arguments *arguments,
 		       struct err *err)
 {
 	void *place = (char *)arguments + option->offset;
-	uint64_t *number = place;
 
 	switch (option->kind) {
 	case VALUE_NONE:
@@ -101,23 +151,10 @@ static int store_value(const struct option *option, const char *text, struct arg
 		return 0;
 	case VALUE_LIST:
 		return add_word(place, text, err);
-	case VALUE_COUNT:
-		if (parse_count(text, number) || !*number)
-			return err_set(err, EINVAL, "--%s needs a whole number from 1 up, not '%s'",
-				       option->name, text);
-		return 0;
-	case VALUE_SIZE:
-		if (parse_size(text, number) || !*number)
-			return err_set(err, EINVAL,
-				       "--%s needs a size such as 512M or 2G, not '%s'",
-				       option->name, text);
-		return 0;
+	case VALUE_MECHANISMS:
+		return mechanisms_parse(text, place, err);
 	default:
-		if (parse_duration(text, number))
-			return err_set(err, EINVAL,
-				       "--%s needs a time such as 30s, 5m or 1h, not '%s'",
-				       option->name, text);
-		return 0;
+		return store_number(option, text, place, err);
 	}
 }
 
@@ -180,6 +217,27 @@ static int parse_option(struct parser *parser, const char *word, struct err *err
 	return 0;
 }
 
+static uint64_t limit_or_none(uint64_t limit)
+{
+	return limit == LIMIT_UNCHANGED ? 0 : limit;
+}
+
+/* The limits of a new sandbox are read by the same options as an update's. */
+static int complete_sandbox_options(struct arguments *arguments, struct err *err)
+{
+	struct sandbox_options *sandbox = &arguments->sandbox;
+	int rc = 0;
+
+	sandbox->ttl_ms = limit_or_none(arguments->limits.ttl_ms);
+	sandbox->idle_pause_ms = limit_or_none(arguments->limits.idle_pause_ms);
+	sandbox->policy.millicpus = limit_or_none(arguments->limits.millicpus);
+	sandbox->policy.pids = limit_or_none(arguments->limits.pids);
+	sandbox->policy.disk_rate = limit_or_none(arguments->limits.disk_rate);
+	for (size_t i = 0; !rc && i < arguments->protect.count; i++)
+		rc = policy_protect(&sandbox->policy, arguments->protect.word[i], err);
+	return rc;
+}
+
 int parse_arguments(const struct command *command, char **argv, struct arguments *arguments,
 		    struct err *err)
 {
@@ -188,7 +246,8 @@ int parse_arguments(const struct command *command, char **argv, struct arguments
 	bool options_ended = false;
 	int rc = 0;
 
-	*arguments = (struct arguments){.timeout_ms = NOT_GIVEN, .count = 1};
+	*arguments =
+		(struct arguments){.limits = NO_LIMIT_CHANGES, .timeout_ms = NOT_GIVEN, .count = 1};
 	while (!rc && *parser.next && !arguments->command) {
 		const char *word = *parser.next++;
 
@@ -210,5 +269,5 @@ int parse_arguments(const struct command *command, char **argv, struct arguments
 	     (command->takes_command && !arguments->command)))
 		return err_set(err, EINVAL, "usage: vmm %s %s (see: vmm %s --help)", command->name,
 			       command->operands, command->name);
-	return rc;
+	return rc ? rc : complete_sandbox_options(arguments, err);
 }

@@ -51,5 +51,6 @@ const struct command command_resume = {
 	.example = "vmm resume \"$id\"",
 	.min_operands = 1,
 	.max_operands = UINT_MAX,
+	.is_timed = true,
 	.run = resume_all,
 };

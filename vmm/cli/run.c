@@ -116,7 +116,11 @@ static int run(struct client *client, const struct arguments *arguments, struct 
 		status = show_result(arguments, &result, NULL, err);
 		/* The keeper ends the VM after this process has gone, but its name is free at once.
 		 */
-		sandbox_dir_remove(&client->store, sandbox.id);
+		if (arguments->sandbox.policy
+			    .millicpus) /* its cgroup cannot go before its monitor */
+			ignore_failure(sandbox_remove(&sandbox, &(struct err){0}));
+		else
+			sandbox_dir_remove(&client->store, sandbox.id);
 	}
 	exec_result_free(&result);
 	return status;
@@ -129,10 +133,11 @@ const struct command command_run = {
 	.details = "FROM is an image or a snapshot. The exit status is the command's; 124 for a "
 		   "timeout,\n125 if vmm itself fails. With --detach it prints the sandbox's id.",
 	.example = "vmm run python -- python3 -c 'print(6*7)'",
-	.options = OPTIONS_MACHINE | OPTIONS_SANDBOX | OPTIONS_EXEC | OPTIONS_STDIN | OPTIONS_USER |
-		   OPTIONS_JSON,
+	.options = OPTIONS_MACHINE | OPTIONS_SANDBOX | OPTIONS_LIMITS | OPTIONS_EXEC |
+		   OPTIONS_STDIN | OPTIONS_USER | OPTIONS_JSON,
 	.min_operands = 1,
 	.max_operands = 1,
 	.takes_command = true,
+	.is_timed = true,
 	.run = run,
 };

@@ -60,6 +60,7 @@ const struct command command_snapshot = {
 	.options = OPTIONS_SYNC | OPTIONS_JSON,
 	.min_operands = 1,
 	.max_operands = 2,
+	.is_timed = true,
 	.run = take,
 };
 
@@ -83,5 +84,6 @@ const struct command command_rollback = {
 	.example = "vmm rollback \"$id\" before-upgrade",
 	.min_operands = 2,
 	.max_operands = 2,
+	.is_timed = true,
 	.run = roll_back,
 };

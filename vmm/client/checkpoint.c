@@ -69,6 +69,7 @@ static int begin_child(struct sandbox *parent, const struct sandbox_record *inhe
 		  inherited->name[0] ? inherited->name : inherited->id);
 	launch.record.expires_ns = inherited->expires_ns;
 	launch.record.idle_pause_ms = inherited->idle_pause_ms;
+	launch.record.policy = inherited->policy;
 	launch.source = store_id_path("manifests", source, "");
 	return launch_begin(parent->client, &launch, child, err);
 }

@@ -282,6 +282,7 @@ int sandbox_ask_keeper(struct sandbox *sandbox, struct sandbox_info *info, struc
 	info->keeper_pid = get_u64(&reply, CONTROL_KEEPER_PID);
 	info->monitor_pid = get_u64(&reply, CONTROL_MONITOR_PID);
 	info->generation = get_u64(&reply, CONTROL_GENERATION);
+	get_str_into(&reply, CONTROL_IO_BACKEND, info->io_backend, sizeof(info->io_backend));
 	return 0;
 }
 

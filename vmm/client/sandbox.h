@@ -48,7 +48,8 @@ struct sandbox_info {
 	struct sandbox_record record;
 	enum sandbox_state state;
 	char stop_reason[sizeof(struct err)];
-	uint64_t keeper_pid, monitor_pid, generation; /* from sandbox_ask_keeper */
+	uint64_t keeper_pid, monitor_pid, generation; /* from sandbox_ask_keeper, as is the next */
+	char io_backend[16];
 };
 
 /* Reads only the store, and wakes nothing. -ENOENT if it is gone. */

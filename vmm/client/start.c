@@ -151,14 +151,15 @@ int sandbox_start(struct client *client, const struct sandbox_options *options,
 	int rc = options->name ? store_check_name("sandbox", options->name, err) : 0;
 
 	*sandbox = (struct sandbox){.client = client, .connection = -1};
-	if (rc)
+	if (rc || (rc = policy_check(&options->policy, 0, err)))
 		return rc;
 	text_copy(record->name, sizeof(record->name), options->name ? options->name : "");
 	text_copy(record->from, sizeof(record->from), options->from);
 	set_expiry(&launch, options);
 	record->idle_pause_ms = options->idle_pause_ms;
 	launch.ends_with_client = options->ends_with_client;
-	launch.no_hooks = options->no_hooks;
+	launch.is_internal = options->is_internal;
+	record->policy = options->policy;
 	if (options->phases)
 		launch.phases = *options->phases;
 	if (!store_check_name("image", options->from, err)) {

@@ -14,7 +14,8 @@ struct sandbox_options {
 	uint64_t cpus, memory, disk;
 	uint64_t ttl_ms, idle_pause_ms;
 	bool ends_with_client;
-	bool no_hooks;         /* for a copy that is only looked at */
+	bool is_internal; /* a copy that is only looked at */
+	struct policy policy;
 	struct phases *phases; /* receives those of the start, if not NULL */
 };
 

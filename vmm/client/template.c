@@ -48,6 +48,8 @@ int template_choose(struct template *template, struct client *client,
 
 	template->image = options->from;
 	template->image_id = image.id;
+	template->waived = options->policy.waived;
+	template->read_only = options->policy.read_only;
 	template->cpus = options->cpus ? options->cpus : DEFAULT_CPUS;
 	template->memory = options->memory ? options->memory : DEFAULT_MEMORY;
 	template->disk = options->disk ? options->disk : min_u64(roomy, MAX_DISK);
@@ -60,9 +62,10 @@ int template_choose(struct template *template, struct client *client,
 	    (rc = stamp_files(template, err)))
 		return rc;
 	snprintf(template->reference.text, sizeof(template->reference.text),
-		 "templates/%016" PRIx64 "-%" PRIu64 "-%" PRIu64 "-%" PRIu64 "-%08lx", image.id,
+		 "templates/%016" PRIx64 "-%" PRIu64 "-%" PRIu64 "-%" PRIu64 "-%08lx%s", image.id,
 		 template->cpus, template->memory, template->disk,
-		 crc32_z(0, template->stamps.data, template->stamps.len));
+		 crc32_z(0, template->stamps.data, template->stamps.len),
+		 template->read_only ? "-ro" : "");
 	return 0;
 }
 
@@ -96,7 +99,9 @@ static int begin_boot(const struct template *template, struct client *client,
 	launch.record.memory = template->memory;
 	launch.record.disk = template->disk;
 	launch.source = store_id_path("manifests", template->image_id, "");
-	launch.ends_with_client = launch.no_hooks = true;
+	launch.ends_with_client = launch.is_internal = true;
+	launch.record.policy.waived = template->waived;
+	launch.record.policy.read_only = template->read_only;
 	launch.boot = &boot;
 	launch.template = template->reference;
 	launch.boot_stamps = buf_slice(&template->stamps);

@@ -8,9 +8,11 @@ struct template
 {
 	const char *image;
 	uint64_t image_id, cpus, memory, disk;
+	bool read_only;
 	struct guest_files files;
 	struct buf stamps;
 	struct store_path reference; /* its name is made from all of the above */
+	unsigned waived;
 };
 
 /* Call template_free afterwards in every case. */

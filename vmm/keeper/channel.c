@@ -94,7 +94,11 @@ static void answer_dial(struct keeper *keeper, struct fields *dial)
 	else if (guest < 0)
 		ignore_failure(keeper_send(keeper, MONITOR_DIALLED, &answer, NULL, &ignored));
 	if (port == AGENT_READY_PORT && keeper->stage == STAGE_BOOTING && keeper->stage_deadline)
-		keeper_begin_wake(keeper);
+		keeper_begin_wake(keeper, WAKE_WHOLE);
+	else
+		audit_guest_event(&keeper->audit, "guest_connect",
+				  json_pack("{s:o, s:b}", "port", json_count(port), "accepted",
+					    link != NULL));
 }
 
 static void note_disk_error(struct keeper *keeper, struct fields *event)
@@ -103,6 +107,8 @@ static void note_disk_error(struct keeper *keeper, struct fields *event)
 
 	keeper->disk_error = (int)get_u64_max(event, ERROR_CODE, 4095);
 	err_format(&note, keeper->disk_error, "vmm: the host could not serve the guest's disk");
+	audit_guest_event(&keeper->audit, "disk_error",
+			  json_pack("{s:o}", "error", json_text_or_null(note.text)));
 	console_append(&keeper->console, slice_of_str(note.text));
 	console_append(&keeper->console, slice_of_str("\n"));
 }
@@ -127,6 +133,8 @@ static bool handle_event(struct keeper *keeper, const struct frame *frame)
 		answer_dial(keeper, &in);
 	else if (frame->type == MONITOR_DISK_ERROR)
 		note_disk_error(keeper, &in);
+	else if (frame->type == MONITOR_THROTTLED)
+		audit_overrun(&keeper->audit, COUNTER_DISK_RATE, 1, NULL);
 	else if (frame->type == MONITOR_ENDED)
 		note_end(keeper, frame);
 	else

@@ -1,5 +1,5 @@
 /* What a checkpoint leaves for later: flushing, compaction and collection. */
-#include <sys/pidfd.h>
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -62,9 +62,9 @@ static void flush_snapshots(struct keeper *keeper)
 	}
 }
 
-static void work(struct keeper *keeper, bool compact)
+static void work(struct keeper *keeper, bool compact, int sign_of_life)
 {
-	const int keep[] = {keeper->store->dir, keeper->console.fd};
+	const int keep[] = {keeper->store->dir, keeper->console.fd, sign_of_life};
 	struct err ignored;
 
 	prctl(PR_SET_NAME, "vmm-flush");
@@ -82,26 +82,27 @@ void chores_start(struct keeper *keeper)
 {
 	struct chores *chores = &keeper->chores;
 	bool compact = should_compact(&keeper->chain.head);
-	pid_t worker = fork();
+	int life[2] = {-1, -1};
+	pid_t worker = pipe2(life, O_CLOEXEC) ? -1 : fork();
 
 	if (!worker) {
-		work(keeper, compact);
+		work(keeper, compact, life[1]);
 		_exit(0);
 	}
+	fd_close(&life[1]);
 	if (worker < 0) {
+		fd_close(&life[0]);
 		chores->due = monotonic_ns() + NS_PER_S;
 		return;
 	}
 	if (compact)
 		chain_compaction_started(&keeper->chain);
 	chores->worker = worker;
-	chores->worker_fd = pidfd_open(worker, 0);
+	chores->worker_fd = life[0];
 	chores->due = 0;
 	chores->unflushed.len = 0;
 	if (chores->checkpoints_since_collection >= CHECKPOINTS_PER_COLLECTION)
 		chores->checkpoints_since_collection = 0;
-	if (chores->worker_fd < 0)
-		chores_reap(keeper);
 }
 
 void chores_reap(struct keeper *keeper)
@@ -135,6 +136,9 @@ void chores_finish(struct keeper *keeper)
 	keeper->console.folder = -1;
 	chores_reap(keeper);
 	flush_snapshots(keeper);
+	/* Ids are random, so this is one sandbox in 256. */
+	if (!strncmp(keeper->record->id, "00", 2))
+		trail_prune(keeper->store);
 	if (may_leave_garbage(keeper))
 		store_collect_if_free(keeper->store);
 }

@@ -13,6 +13,7 @@
 void console_append(struct console_log *log, struct slice text)
 {
 	if (log->fd >= 0 && log->size + text.len > CONSOLE_FILE_BYTES) {
+		log->files_dropped += !faccessat(log->folder, SANDBOX_OLD_CONSOLE, F_OK, 0);
 		renameat(log->folder, SANDBOX_CONSOLE, log->folder, SANDBOX_OLD_CONSOLE);
 		fd_close(&log->fd);
 	}

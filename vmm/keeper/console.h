@@ -10,6 +10,7 @@ struct console_log {
 	int folder; /* borrowed */
 	int fd;     /* opened at the first output, as most sandboxes have none */
 	uint64_t size;
+	uint64_t files_dropped;
 };
 
 void console_append(struct console_log *log, struct slice text);

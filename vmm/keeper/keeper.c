@@ -130,6 +130,12 @@ static void pause_when_idle(struct keeper *keeper)
 		keeper_end(keeper, FATE_STOPPED, rc, &err);
 }
 
+static void expire(struct keeper *keeper)
+{
+	audit_overrun(&keeper->audit, COUNTER_TIME, 1, NULL);
+	end_because(keeper, FATE_REMOVED, "the sandbox reached its --ttl and was removed");
+}
+
 /* Whether `deadline` has passed; if it lies ahead, moves *next up to it. */
 static bool is_due(uint64_t deadline, uint64_t now, uint64_t *next)
 {
@@ -148,7 +154,11 @@ static bool run_timers(struct keeper *keeper, uint64_t *next)
 	bool idle = record->idle_pause_ms && keeper->stage == STAGE_READY && !keeper->link_count;
 
 	if (is_due(expiry, now, next))
-		end_because(keeper, FATE_REMOVED, "the sandbox reached its --ttl and was removed");
+		expire(keeper);
+	else if (is_due(keeper->limits.watch_due, now, next))
+		limits_watch(keeper);
+	else if (is_due(audit_drops_due(&keeper->audit), now, next))
+		audit_report_drops(&keeper->audit);
 	else if (keeper->stage != STAGE_READY && is_due(keeper->stage_deadline, now, next))
 		keeper_stage_timed_out(keeper);
 	else if (idle &&
@@ -168,6 +178,8 @@ static void handle_events(struct keeper *keeper, const struct pollfd *watch)
 	if (watch[WATCH_CONSOLE].revents &&
 	    !console_pump(&keeper->console, keeper->monitor.console))
 		fd_close(&keeper->monitor.console);
+	audit_overrun(&keeper->audit, COUNTER_CONSOLE, keeper->console.files_dropped, NULL);
+	keeper->console.files_dropped = 0;
 	if (watch[WATCH_MONITOR].revents)
 		keeper_read_event(keeper);
 	if (watch[WATCH_OWNER].revents) {
@@ -239,7 +251,13 @@ static void leave_folder(struct keeper *keeper)
 
 	if (keeper->folder < 0)
 		return;
+	if (keeper->limits.cgroup.path[0]) /* it must be empty to be removed */
+		monitor_reap(&keeper->monitor);
 	if (keeper->fate == FATE_STOPPED) {
+		struct err ignored; /* only the counters are lost */
+
+		ignore_failure(sandbox_record_update(keeper->store, keeper->record, &ignored));
+
 		SCOPED_FD note = openat(keeper->folder, SANDBOX_STOPPED,
 					O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
 
@@ -276,9 +294,22 @@ static void see_clients_off(struct keeper *keeper)
 	}
 }
 
+static void audit_end(struct keeper *keeper)
+{
+	static const char *const events[] = {
+		[FATE_REMOVED] = "end", [FATE_STOPPED] = "stop", [FATE_PAUSED] = "pause"};
+
+	limits_count_throttling(keeper);
+	audit_report_drops(&keeper->audit);
+	audit_event(&keeper->audit, events[keeper->fate],
+		    json_pack("{s:o}", "reason", json_text_or_null(keeper->end_reason.text)));
+}
+
 static void finish(struct keeper *keeper)
 {
 	SCOPED_BUF reason = {0};
+
+	audit_end(keeper);
 
 	stop_listening(keeper);
 	if (keeper->monitor.console >= 0 && keeper->fate != FATE_REMOVED)
@@ -357,6 +388,7 @@ int keeper_main(struct launch *launch, int connection)
 	keeper.chain.top_fd = keeper.chores.worker_fd = -1;
 	keeper.console = (struct console_log){.folder = -1, .fd = -1};
 	keeper.monitor = NO_MONITOR;
+	keeper.audit.counters = &launch->record.counters;
 
 	int rc = detach(&keeper, &err);
 

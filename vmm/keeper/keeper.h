@@ -12,6 +12,7 @@ keeper_main_fn keeper_main;
 struct plain_vm {
 	struct boot_files boot;
 	uint64_t cpus, memory;
+	unsigned waived;
 	size_t disk_count;
 	struct {
 		int fd;
@@ -24,4 +25,4 @@ MUST_CHECK int keeper_run_plain(const struct plain_vm *vm, enum guest_end *end, 
 
 /* What the argv[0] of a monitor is, and its body. */
 bool keeper_is_monitor(const char *program_name);
-int keeper_become_monitor(void);
+int keeper_become_monitor(char **argv);

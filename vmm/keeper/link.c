@@ -24,8 +24,16 @@ struct link *link_create(int client)
 	return link;
 }
 
+static void report_result(struct link *link, const struct frame *last)
+{
+	if (link->on_result)
+		link->on_result(link->context, link, last);
+	link->on_result = NULL;
+}
+
 void link_destroy(struct link *link)
 {
+	report_result(link, NULL);
 	fd_close(&link->client);
 	fd_close(&link->guest);
 	buf_free(&link->to_guest.bytes);
@@ -113,6 +121,11 @@ void link_fail(struct link *link, int code, const char *message)
 {
 	finish(link);
 	frame_put_error(&link->to_client.bytes, code, message);
+
+	struct frame error;
+
+	if (next_unchecked(&link->to_client, &error) > 0)
+		report_result(link, &error);
 	send_own_frames(link);
 }
 
@@ -169,6 +182,17 @@ void link_reply(struct link *link, const struct buf *fields, enum link_state sta
 		look_for_request(link);
 }
 
+static void count_frame(struct tally *tally, const struct frame *frame, uint64_t *bytes)
+{
+	*bytes += frame->type >= AGENT_STDIN ? frame->payload.len : 0;
+	tally->entries += frame->type == AGENT_ENTRY;
+	if (frame->type == AGENT_STARTED) {
+		struct fields in = fields_of(frame->payload);
+
+		tally->command = get_u64(&in, TAG_COMMAND);
+	}
+}
+
 static void check_from_client(struct link *link)
 {
 	struct frame frame;
@@ -179,6 +203,7 @@ static void check_from_client(struct link *link)
 		    frame.type != AGENT_RESIZE && frame.type != FRAME_ERROR &&
 		    frame.type != FRAME_OK)
 			break;
+		count_frame(&link->tally, &frame, &link->tally.bytes_in);
 		link->to_guest.checked += (size_t)size;
 	}
 	if (size)
@@ -196,8 +221,10 @@ static void check_from_agent(struct link *link)
 
 		if (!last && !is_stream_frame(frame.type))
 			break;
+		count_frame(&link->tally, &frame, &link->tally.bytes_out);
 		link->to_client.checked += (size_t)size;
 		if (last) {
+			report_result(link, &frame);
 			finish(link);
 			return;
 		}

@@ -28,6 +28,12 @@ enum link_state {
 	LINK_DONE,
 };
 
+/* What has passed, for the audit trail. */
+struct tally {
+	uint64_t request, command;
+	uint64_t bytes_in, bytes_out, entries;
+};
+
 struct link {
 	enum link_state state;
 	int client, guest;
@@ -37,6 +43,12 @@ struct link {
 	enum control_hold hold;
 	uint64_t held_id;
 	uint64_t held_since_ns;
+
+	struct tally tally;
+	/* If set, called once before the client can know: with the last frame, or NULL if it left.
+	 */
+	void (*on_result)(void *context, struct link *link, const struct frame *last);
+	void *context;
 };
 
 /* Takes `client`, which must be non-blocking. NULL if out of memory. */

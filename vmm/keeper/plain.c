@@ -27,7 +27,7 @@ static int start(struct session *session, const struct plain_vm *vm, struct err 
 {
 	struct start_message start = {0};
 	int input[2];
-	int rc = monitor_spawn(&session->monitor, "boot", err);
+	int rc = monitor_spawn(&session->monitor, "boot", vm->waived, "", err);
 
 	if (rc)
 		return rc;

@@ -27,8 +27,10 @@ static int relay_to_agent(struct keeper *keeper, struct link *link, struct err *
 	int agent = keeper->agent >= 0 ? fd_take(&keeper->agent)
 				       : keeper_dial_guest(keeper, AGENT_PORT, false, err);
 
-	if (agent >= 0)
+	if (agent >= 0) {
+		audit_request(&keeper->audit, link);
 		link_connect(link, agent, LINK_FRAMES);
+	}
 	/* The monitor can work on that while the guest works on this. */
 	keeper_send_spare(keeper);
 	return agent < 0 ? agent : 0;
@@ -44,6 +46,8 @@ static int serve_connect(struct keeper *keeper, struct link *link, struct fields
 	if (port == AGENT_PORT)
 		return err_set(err, EPERM,
 			       "the agent is reached by its own requests, not as a port");
+
+	audit_event(&keeper->audit, "connect", json_pack("{s:o}", "port", json_count(port)));
 
 	int guest = keeper_dial_guest(keeper, port, true, err);
 
@@ -62,7 +66,46 @@ static int serve_status(struct keeper *keeper, struct link *link, struct fields 
 	put_u64(&reply, CONTROL_KEEPER_PID, (uint64_t)getpid());
 	put_u64(&reply, CONTROL_MONITOR_PID, (uint64_t)keeper->monitor.pid);
 	put_u64(&reply, CONTROL_GENERATION, keeper->generation);
+	put_str(&reply, CONTROL_IO_BACKEND, keeper->uses_io_uring ? "io_uring" : "epoll");
 	link_reply(link, &reply, LINK_CLOSING);
+	return 0;
+}
+
+static int serve_stats(struct keeper *keeper, struct link *link, struct fields *in, struct err *err)
+{
+	SCOPED_BUF storage = {0};
+	SCOPED_BUF reply = {0};
+	struct fields usage;
+	int rc = keeper_send(keeper, MONITOR_USAGE, &(struct buf){0}, NULL, err);
+
+	(void)in;
+	if (rc || (rc = keeper_await(keeper, &storage, &usage, err)))
+		return rc;
+	limits_count_throttling(keeper);
+	counters_encode(&keeper->record->counters, &reply, CONTROL_COUNTERS);
+	put_u64(&reply, CONTROL_MONITOR_PID, (uint64_t)keeper->monitor.pid);
+	put_u64(&reply, CONTROL_MEMORY, limits_private_memory(keeper));
+	put_u64(&reply, CONTROL_BALLOON_BYTES,
+		get_u64_max(&usage, MONITOR_BALLOON_PAGES, UINT32_MAX) * PAGE_BYTES);
+	put_u64(&reply, CONTROL_DISK_READ_BYTES, get_u64(&usage, MONITOR_READ_BYTES));
+	put_u64(&reply, CONTROL_DISK_WRITTEN_BYTES, get_u64(&usage, MONITOR_WRITTEN_BYTES));
+	link_reply(link, &reply, LINK_CLOSING);
+	return 0;
+}
+
+static int serve_update(struct keeper *keeper, struct link *link, struct fields *in,
+			struct err *err)
+{
+	int rc = limits_update(keeper, in, err);
+
+	if (rc)
+		return rc;
+	if (has_field(in, CONTROL_PIDS)) {
+		link->state = LINK_DEFERRED; /* until the agent has answered */
+		keeper_begin_wake(keeper, WAKE_LIMITS);
+	} else {
+		link_reply(link, &(struct buf){0}, LINK_CLOSING);
+	}
 	return 0;
 }
 
@@ -203,6 +246,11 @@ static const struct request_kind {
 	int (*serve)(struct keeper *keeper, struct link *link, struct fields *in, struct err *err);
 } kinds[] = {
 	{CONTROL_STATUS, false, false, 0, serve_status},
+	{CONTROL_STATS, false, false, 0, serve_stats},
+	{CONTROL_UPDATE, true, false,
+	 1 << CONTROL_MILLICPUS | 1 << CONTROL_MEMORY | 1 << CONTROL_PIDS | 1 << CONTROL_DISK_RATE |
+		 1 << CONTROL_TTL_MS | 1 << CONTROL_IDLE_PAUSE_MS,
+	 serve_update},
 	{CONTROL_REMOVE, false, false, 0, serve_remove},
 	{CONTROL_CONNECT, true, false, 1 << CONTROL_PORT, serve_connect},
 	{CONTROL_SNAPSHOT, true, false, 1 << CONTROL_NAME | 1 << CONTROL_HOLD, serve_snapshot},
@@ -218,7 +266,7 @@ static int serve(struct keeper *keeper, struct link *link, struct err *err)
 	struct fields in = fields_of(request.payload);
 	bool awake = keeper->stage == STAGE_READY;
 
-	link->is_activity = request.type != CONTROL_STATUS;
+	link->is_activity = request.type != CONTROL_STATUS && request.type != CONTROL_STATS;
 	if (request.type >= AGENT_HELLO && request.type <= AGENT_LAST_REQUEST &&
 	    request.type != AGENT_WAKE && !link->hold)
 		return awake ? relay_to_agent(keeper, link, err) : 0;

@@ -134,6 +134,9 @@ int keeper_snapshot(struct keeper *keeper, const char *name, struct err *err)
 
 	/* The snapshot stands even if the sandbox has just died. */
 	ignore_failure(send_handover(keeper, MONITOR_COMMIT, &handover, false, err));
+	audit_event(&keeper->audit, "snapshot",
+		    json_pack("{s:o, s:o}", "snapshot", json_text_or_null(name), "own_bytes",
+			      json_count(keeper->chain.head.sealed_bytes)));
 	return 0;
 }
 
@@ -172,6 +175,7 @@ int keeper_pause(struct keeper *keeper, struct err *err)
 	SCOPED_MANIFEST next = {0};
 	struct err ended;
 
+	limits_count_throttling(keeper);
 	manifest_begin_child(&next, &keeper->chain.head);
 
 	int rc = lock < 0 ? lock : checkpoint(keeper, &next, NULL, &handover, err);
@@ -220,6 +224,9 @@ int keeper_rollback(struct keeper *keeper, const char *reference, struct err *er
 			   err);
 		return rc;
 	}
-	keeper_begin_wake(keeper);
+	audit_event(&keeper->audit, "rollback",
+		    json_pack("{s:o}", "snapshot", json_text_or_null(keeper->chain.head.name)));
+	limits_begin_watch(keeper);
+	keeper_begin_wake(keeper, WAKE_WHOLE);
 	return 0;
 }

@@ -1,16 +1,20 @@
 #include "vmm/keeper/spawn.h"
 
 #include <fcntl.h>
+#include <linux/sched.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/prctl.h>
+#include <stdio.h>
+#include <sys/pidfd.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "vmm/base/deadline.h"
 #include "vmm/base/fd.h"
+#include "vmm/jail/jail.h"
 #include "vmm/keeper/keeper.h"
 #include "vmm/kvm/host.h"
 #include "vmm/monitor/monitor.h"
@@ -23,13 +27,15 @@ bool keeper_is_monitor(const char *program_name)
 	return !strcmp(program_name, MONITOR_PROGRAM_NAME);
 }
 
-int keeper_become_monitor(void)
+int keeper_become_monitor(char **argv)
 {
-	return monitor_main();
+	return monitor_main(argv);
 }
 
 struct child {
 	const char *label;
+	unsigned waived;
+	char waived_text[12], unique_text[12];
 	int channel, console;
 	int error;
 };
@@ -41,13 +47,14 @@ struct child {
 static int run_child(void *argument)
 {
 	struct child *child = argument;
-	char *const argv[] = {MONITOR_PROGRAM_NAME, (char *)child->label, NULL};
+	char *const argv[] = {MONITOR_PROGRAM_NAME, (char *)child->label, child->waived_text,
+			      child->unique_text, NULL};
 	char *const no_environment[] = {NULL};
 	sigset_t none;
 
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
-	if (!prctl(PR_SET_PDEATHSIG, SIGKILL) && setsid() >= 0 &&
+	if (!jail_prepare_exec(child->waived) && setsid() >= 0 &&
 	    dup2(child->console, STDIN_FILENO) >= 0 && dup2(child->console, STDOUT_FILENO) >= 0 &&
 	    dup2(child->console, STDERR_FILENO) >= 0 &&
 	    dup2(child->channel, MONITOR_CHANNEL_FD) >= 0 &&
@@ -67,33 +74,73 @@ static void raise_file_limit(void)
 	}
 }
 
-int monitor_spawn(struct monitor_process *monitor, const char *label, struct err *err)
+/* Returns the child's id, or a negative errno. */
+static pid_t clone_child(struct child *child, const char *cgroup, int *handle)
 {
 	char stack[CHILD_STACK_BYTES] __attribute__((aligned(16)));
-	int channel[2] = {-1, -1}, console[2] = {-1, -1};
-	struct child child = {.label = label};
-	pid_t pid = -1;
+	int flags = jail_clone_flags(child->waived) | CLONE_PIDFD | CLONE_VFORK;
 
-	raise_file_limit();
-	if (!socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) &&
-	    !pipe2(console, O_CLOEXEC | O_NONBLOCK)) {
-		child.channel = channel[1];
-		child.console = console[1];
-		pid = clone(run_child, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD,
-			    &child);
+	if (!cgroup[0]) {
+		pid_t pid = clone(run_child, stack + sizeof(stack), flags | CLONE_VM | SIGCHLD,
+				  child, handle);
+
+		return pid < 0 ? -errno : pid;
 	}
-	if (pid < 0)
-		child.error = errno;
-	fd_close(&channel[1]);
-	*monitor = (struct monitor_process){pid < 0 ? 0 : pid, channel[0], console[0], console[1]};
-	return child.error ? err_sys(err, child.error, "cannot start the monitor") : 0;
+
+	/* Moving it there afterwards would take milliseconds. The C library has no clone3 to share
+	 * memory with. */
+	SCOPED_FD folder = open(cgroup, O_PATH | O_CLOEXEC);
+	struct clone_args request = {
+		.flags = (uint64_t)flags | CLONE_INTO_CGROUP,
+		.pidfd = (uintptr_t)handle,
+		.exit_signal = SIGCHLD,
+		.cgroup = (uint64_t)folder,
+	};
+	long pid = folder < 0 ? -1 : syscall(SYS_clone3, &request, sizeof(request));
+
+	if (!pid)
+		run_child(child);
+	return pid < 0 ? -errno : (pid_t)pid;
+}
+
+int monitor_spawn(struct monitor_process *monitor, const char *label, unsigned waived,
+		  const char *cgroup, struct err *err)
+{
+	int channel[2], console[2];
+	struct child child = {.label = label, .waived = waived};
+	char statm[32];
+
+	*monitor = NO_MONITOR;
+	raise_file_limit();
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel))
+		return err_sys(err, errno, "cannot start the monitor");
+
+	SCOPED_FD far_end = child.channel = channel[1];
+
+	monitor->channel = channel[0];
+	if (pipe2(console, O_CLOEXEC | O_NONBLOCK))
+		return err_sys(err, errno, "cannot start the monitor");
+	monitor->console = console[0];
+	monitor->console_in = child.console = console[1];
+	snprintf(child.waived_text, sizeof(child.waived_text), "%u", waived);
+	snprintf(child.unique_text, sizeof(child.unique_text), "%d", getpid());
+
+	pid_t pid = clone_child(&child, cgroup, &monitor->handle);
+
+	if (pid < 0 && jail_clone_flags(waived))
+		return jail_explain_namespaces(pid, err);
+	monitor->pid = pid < 0 ? 0 : pid;
+	if (pid < 0 || child.error)
+		return err_sys(err, pid < 0 ? pid : child.error, "cannot start the monitor");
+	snprintf(statm, sizeof(statm), "/proc/%d/statm", pid);
+	monitor->memory_usage = open(statm, O_RDONLY | O_CLOEXEC);
+	return 0;
 }
 
 void monitor_kill(struct monitor_process *monitor)
 {
-	/* An unreaped child keeps its id, so this cannot hit another process. */
 	if (monitor->pid)
-		kill(monitor->pid, SIGKILL);
+		pidfd_send_signal(monitor->handle, SIGKILL, NULL, 0);
 	fd_close(&monitor->channel);
 	fd_close(&monitor->console_in);
 }
@@ -106,6 +153,8 @@ int monitor_reap(struct monitor_process *monitor)
 	while (monitor->pid && waitpid(monitor->pid, &status, 0) < 0 && errno == EINTR)
 		continue;
 	monitor->pid = 0;
+	fd_close(&monitor->handle);
+	fd_close(&monitor->memory_usage);
 	return status;
 }
 
@@ -166,6 +215,10 @@ int monitor_explain_loss(struct monitor_process *monitor, int rc, struct err *er
 		return err_set(err, rc, "the monitor stopped answering, and was killed");
 	if (rc != -EPIPE)
 		return err_sys(err, rc, "the monitor sent nonsense, and was killed");
+	if (WIFSIGNALED(status) && WTERMSIG(status) == SIGSYS)
+		return err_set(
+			err, rc,
+			"the monitor made a system call that its jail forbids, and was killed");
 	if (WIFSIGNALED(status))
 		return err_set(err, rc, "the monitor was killed by SIG%s",
 			       sigabbrev_np(WTERMSIG(status)));

@@ -7,16 +7,19 @@
 #include "vmm/protocol/monitor.h"
 
 struct monitor_process {
-	pid_t pid; /* 0 once reaped */
+	pid_t pid;        /* 0 once reaped */
+	int handle;       /* a pidfd */
+	int memory_usage; /* its statm file, or -1 */
 	int channel;
 	int console;    /* the read end of the guest's serial output, and the monitor's stderr */
 	int console_in; /* the write end, until it has been handed over */
 };
 
-#define NO_MONITOR ((struct monitor_process){0, -1, -1, -1})
+#define NO_MONITOR ((struct monitor_process){0, -1, -1, -1, -1, -1})
 
-/* `label` is only for `ps`. */
-MUST_CHECK int monitor_spawn(struct monitor_process *monitor, const char *label, struct err *err);
+/* `label` is only for `ps`. `cgroup` is the path of one to start in, or "". */
+MUST_CHECK int monitor_spawn(struct monitor_process *monitor, const char *label, unsigned waived,
+			     const char *cgroup, struct err *err);
 void monitor_kill(struct monitor_process *monitor);
 /* Kills it, and waits until it is gone. Returns its wait status. */
 int monitor_reap(struct monitor_process *monitor);

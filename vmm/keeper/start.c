@@ -15,7 +15,7 @@ int keeper_listen(struct keeper *keeper, struct err *err)
 	/* Relative to the sandbox's folder, so the store's path may be of any length. */
 	struct sockaddr_un address = {AF_UNIX, SANDBOX_SOCKET};
 
-	unlink(SANDBOX_SOCKET);
+	unlinkat(keeper->folder, SANDBOX_SOCKET, 0);
 	keeper->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	if (keeper->listener < 0 ||
 	    bind(keeper->listener, (struct sockaddr *)&address, sizeof(address)) ||
@@ -93,6 +93,9 @@ static int send_start(struct keeper *keeper, const struct handover *handover, st
 
 	put_bytes(&start.fields, MONITOR_MANIFEST, handover->manifest.data, handover->manifest.len);
 	put_u64(&start.fields, MONITOR_HANDOVER_FDS, handover->fds.count);
+	put_u64(&start.fields, MONITOR_LARGEST_FILE,
+		max_u64(keeper->record->memory, keeper->record->disk));
+	limits_put_for_monitor(keeper, &start.fields);
 	if (keeper->launch->boot)
 		start_add_boot(&start, keeper->launch->boot);
 	else
@@ -110,33 +113,53 @@ static int await_start(struct keeper *keeper, struct err *err)
 
 	if (rc)
 		return rc;
+	keeper->uses_io_uring = get_u64(&reply, MONITOR_USES_IO_URING);
 	get_exact(&reply, MONITOR_PHASES, &phases, sizeof(phases));
 	for (int phase = PHASE_MONITOR; phase <= PHASE_STATE; phase++)
 		keeper->launch->phases.ended_ns[phase] = phases.ended_ns[phase];
 	return 0;
 }
 
+static int spawn_monitor(struct keeper *keeper, struct err *err)
+{
+	return monitor_spawn(&keeper->monitor, keeper->record->id, keeper->record->policy.waived,
+			     keeper->limits.cgroup.path, err);
+}
+
+/* The monitor starts up while the store is read, unless it must wait for a cgroup. */
+static int spawn_and_open(struct keeper *keeper, struct handover *handover, struct err *err)
+{
+	int rc;
+
+	if (!keeper->record->policy.millicpus)
+		return (rc = spawn_monitor(keeper, err)) ? rc : open_source(keeper, handover, err);
+	if ((rc = open_source(keeper, handover, err)) || (rc = limits_create_cgroup(keeper, err)))
+		return rc;
+	return spawn_monitor(keeper, err);
+}
+
 int keeper_start(struct keeper *keeper, struct err *err)
 {
 	struct handover handover = {0};
-	/* First, so that it starts up while the store is read. */
-	int rc = monitor_spawn(&keeper->monitor, keeper->record->id, err);
+	int rc = spawn_and_open(keeper, &handover, err);
 
-	if (!rc)
-		rc = open_source(keeper, &handover, err);
 	phase_end(&keeper->launch->phases, PHASE_STORE);
 	if (!rc)
 		rc = send_start(keeper, &handover, err);
 	handover_free(&handover);
 	if (!rc)
 		rc = keeper_listen(keeper, err);
+	/* Before it reads a byte from the monitor. */
+	if (!rc)
+		rc = keeper_confine(keeper, err);
 	if (!rc)
 		rc = await_start(keeper, err);
 	if (rc)
 		return rc;
+	limits_begin_watch(keeper);
 	if (keeper->launch->boot)
 		keeper_begin_boot(keeper);
 	else
-		keeper_begin_wake(keeper);
+		keeper_begin_wake(keeper, WAKE_WHOLE);
 	return 0;
 }

@@ -2,9 +2,13 @@
 #pragma once
 
 #include "snapshot/chain.h"
+#include "vmm/base/text.h"
+#include "vmm/jail/cgroup.h"
+#include "vmm/keeper/audit.h"
 #include "vmm/keeper/console.h"
 #include "vmm/keeper/link.h"
 #include "vmm/keeper/spawn.h"
+#include "vmm/protocol/describe.h"
 
 /* Further clients wait in the socket's backlog. */
 #define MAX_LINKS 512
@@ -29,7 +33,21 @@ struct chores {
 	unsigned checkpoints_since_collection;
 	uint64_t due; /* on monotonic_ns; 0: nothing to do */
 	pid_t worker;
-	int worker_fd; /* a pidfd */
+	int worker_fd; /* a pipe that ends with it */
+};
+
+struct limits {
+	struct cgroup cgroup;
+	uint64_t times_throttled;
+	uint64_t watch_due; /* 0: there is nothing to watch */
+	uint64_t memory_grace_ends;
+};
+
+/* What a message to the agent carries. */
+enum wake_kind {
+	WAKE_WHOLE,
+	WAKE_CLOCK,
+	WAKE_LIMITS,
 };
 
 struct keeper {
@@ -43,6 +61,9 @@ struct keeper {
 	struct monitor_process monitor;
 	struct console_log console;
 	struct chores chores;
+	struct limits limits;
+	struct audit audit;
+	bool uses_io_uring;
 	struct link *link[MAX_LINKS];
 	size_t link_count;
 
@@ -51,7 +72,7 @@ struct keeper {
 	uint64_t generation;
 	int agent; /* the connection that carries the wake-up, and then the next request */
 	uint64_t wake_sent_ns;
-	bool clock_resent;
+	enum wake_kind wake_sent;
 	uint64_t idle_since_ns;
 	int disk_error;
 	bool spare_sent;
@@ -84,7 +105,7 @@ MUST_CHECK int keeper_dial_guest(struct keeper *keeper, uint32_t port, bool anno
 
 /* wake.c */
 void keeper_begin_boot(struct keeper *keeper);
-void keeper_begin_wake(struct keeper *keeper);
+void keeper_begin_wake(struct keeper *keeper, enum wake_kind kind);
 void keeper_read_wake_reply(struct keeper *keeper);
 void keeper_stage_timed_out(struct keeper *keeper);
 
@@ -100,6 +121,20 @@ void keeper_send_spare(struct keeper *keeper);
 MUST_CHECK int keeper_snapshot(struct keeper *keeper, const char *name, struct err *err);
 MUST_CHECK int keeper_rollback(struct keeper *keeper, const char *reference, struct err *err);
 MUST_CHECK int keeper_pause(struct keeper *keeper, struct err *err);
+
+/* confine.c */
+MUST_CHECK int keeper_confine(struct keeper *keeper, struct err *err);
+
+/* limits.c */
+MUST_CHECK int limits_create_cgroup(struct keeper *keeper, struct err *err);
+void limits_put_for_monitor(const struct keeper *keeper, struct buf *fields);
+void limits_begin_watch(struct keeper *keeper);
+void limits_watch(struct keeper *keeper);
+void limits_count_throttling(struct keeper *keeper);
+/* What the monitor holds that no other sandbox shares. */
+uint64_t limits_private_memory(const struct keeper *keeper);
+/* Applies a CONTROL_UPDATE, but for the guest's own part. */
+MUST_CHECK int limits_update(struct keeper *keeper, struct fields *in, struct err *err);
 
 /* chores.c */
 void chores_note_checkpoint(struct keeper *keeper);

@@ -55,23 +55,36 @@ static const char *hostname_of(const struct sandbox_record *record)
 	return len && len <= HOSTNAME_MAX_CHARS && !record->name[len] ? record->name : record->id;
 }
 
-static int send_wake(struct keeper *keeper, bool clock_only, struct err *err)
+/* Sent at every wake-up, because the snapshot may be from before the policy, or from another. */
+static void put_identity_and_policy(const struct keeper *keeper, struct buf *wake)
+{
+	const struct policy *policy = &keeper->record->policy;
+	uint8_t entropy[ENTROPY_BYTES];
+
+	random_bytes(entropy, sizeof(entropy));
+	put_bytes(wake, TAG_ENTROPY, entropy, sizeof(entropy));
+	put_str(wake, TAG_HOSTNAME, hostname_of(keeper->record));
+	put_u64(wake, TAG_GENERATION, keeper->generation);
+	if (policy->read_only)
+		put_u64(wake, TAG_READ_ONLY, 1);
+	for (const char *path = NULL; (path = policy_next_protected(policy, path));)
+		put_str(wake, TAG_PROTECT, path);
+}
+
+static int send_wake(struct keeper *keeper, enum wake_kind kind, struct err *err)
 {
 	SCOPED_BUF wake = {0};
 
-	if (!clock_only) {
-		uint8_t entropy[ENTROPY_BYTES];
-
-		random_bytes(entropy, sizeof(entropy));
-		put_bytes(&wake, TAG_ENTROPY, entropy, sizeof(entropy));
-		put_str(&wake, TAG_HOSTNAME, hostname_of(keeper->record));
-		put_u64(&wake, TAG_GENERATION, keeper->generation);
-	}
-	if (clock_only || keeper->launch->no_hooks)
+	if (kind == WAKE_WHOLE)
+		put_identity_and_policy(keeper, &wake);
+	if (kind != WAKE_WHOLE || keeper->launch->is_internal)
 		put_u64(&wake, TAG_NO_HOOKS, 1);
-	put_u64(&wake, TAG_TIME_NS, clock_ns(CLOCK_REALTIME));
+	if (kind != WAKE_CLOCK)
+		put_u64(&wake, TAG_PIDS_MAX, keeper->record->policy.pids);
+	if (kind != WAKE_LIMITS)
+		put_u64(&wake, TAG_TIME_NS, clock_ns(CLOCK_REALTIME));
 	keeper->wake_sent_ns = monotonic_ns();
-	keeper->clock_resent = clock_only;
+	keeper->wake_sent = kind;
 
 	int rc = frame_send(keeper->agent, AGENT_WAKE, buf_slice(&wake), keeper->stage_deadline);
 
@@ -79,7 +92,7 @@ static int send_wake(struct keeper *keeper, bool clock_only, struct err *err)
 	return rc && rc != -EPIPE ? err_sys(err, rc, "cannot wake the guest's agent") : 0;
 }
 
-void keeper_begin_wake(struct keeper *keeper)
+void keeper_begin_wake(struct keeper *keeper, enum wake_kind kind)
 {
 	struct err err;
 
@@ -87,14 +100,35 @@ void keeper_begin_wake(struct keeper *keeper)
 		return;
 	keeper->stage = STAGE_WAKING;
 	keeper->stage_deadline = deadline_after_ms(WAKE_MS);
-	keeper->generation += !keeper->launch->boot;
+	keeper->generation += kind == WAKE_WHOLE && !keeper->launch->boot;
 	fd_close(&keeper->agent);
 	keeper->agent = keeper_dial_guest(keeper, AGENT_PORT, false, &err);
 
-	int rc = keeper->agent < 0 ? keeper->agent : send_wake(keeper, false, &err);
+	int rc = keeper->agent < 0 ? keeper->agent : send_wake(keeper, kind, &err);
 
 	if (rc)
 		give_up(keeper, rc, &err);
+}
+
+/* Only now, so that a start that fails leaves nothing. No request has been taken up yet. */
+static int begin_audit(struct keeper *keeper, struct err *err)
+{
+	const struct sandbox_record *record = keeper->record;
+	int rc = keeper->launch->is_internal ? 0
+					     : trail_open(&keeper->audit.trail, keeper->store,
+							  record->id, record->name, err);
+
+	if (rc || keeper->launch->is_internal)
+		return rc;
+	keeper->audit.enabled = true;
+
+	json_t *details = json_pack("{s:o, s:o, s:o}", "name", json_text_or_null(record->name),
+				    "from", json_text_or_null(record->from), "jail",
+				    describe_jail(record->policy.waived));
+
+	json_object_update_new(details, describe_policy(record));
+	audit_event(&keeper->audit, keeper->launch->folder_lock >= 0 ? "resume" : "start", details);
+	return 0;
 }
 
 static void answer_starter(struct keeper *keeper)
@@ -126,10 +160,11 @@ void keeper_read_wake_reply(struct keeper *keeper)
 	else if (reply.type != FRAME_OK)
 		rc = err_wrap(&err, frame_error(&reply, &err),
 			      "the guest's agent could not wake up");
-	else if (!keeper->clock_resent && monotonic_ns() - keeper->wake_sent_ns > SLOW_WAKE_NS &&
-		 !(rc = send_wake(keeper, true, &err)))
+	else if (keeper->wake_sent == WAKE_WHOLE &&
+		 monotonic_ns() - keeper->wake_sent_ns > SLOW_WAKE_NS &&
+		 !(rc = send_wake(keeper, WAKE_CLOCK, &err)))
 		return;
-	if (rc) {
+	if (rc || (keeper->starter >= 0 && (rc = begin_audit(keeper, &err)))) {
 		give_up(keeper, rc, &err);
 		return;
 	}

@@ -1,9 +1,9 @@
 /* The vCPU threads: running the guest, parking, and noticing its end. */
 #include <signal.h>
 #include <stdio.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 
-#include "vmm/base/text.h"
 #include "vmm/kvm/arch.h"
 
 #define KICK_SIGNAL SIGUSR1
@@ -22,7 +22,7 @@ static void set_immediate_exit(struct vm *vm, uint8_t value)
 
 static void pause_locked(struct vm *vm)
 {
-	if (vm->pausing || !vm->threads_started)
+	if (vm->pausing)
 		return;
 	vm->pausing = true;
 	set_immediate_exit(vm, 1);
@@ -40,7 +40,7 @@ void vm_pause(struct vm *vm)
 bool vm_is_paused(struct vm *vm)
 {
 	pthread_mutex_lock(&vm->lock);
-	bool paused = !vm->threads_started || (vm->pausing && vm->parked == vm->cpus);
+	bool paused = vm->pausing && vm->parked == vm->cpus;
 	pthread_mutex_unlock(&vm->lock);
 	return paused;
 }
@@ -50,7 +50,7 @@ void vm_set_end(struct vm *vm, enum vm_end end, const char *detail)
 	pthread_mutex_lock(&vm->lock);
 	if (vm->end == VM_ALIVE) {
 		vm->end = end;
-		text_copy(vm->end_detail, sizeof(vm->end_detail), detail);
+		snprintf(vm->end_detail, sizeof(vm->end_detail), "%.255s", detail);
 	}
 	pause_locked(vm);
 	pthread_mutex_unlock(&vm->lock);
@@ -105,6 +105,11 @@ static void handle_exit(struct vcpu *vcpu)
 static void *run_vcpu(void *argument)
 {
 	struct vcpu *vcpu = argument;
+	struct err err;
+
+	if (vcpu->vm->confine && vcpu->vm->confine(&err))
+		vm_set_end(vcpu->vm, VM_CRASHED, err.text);
+	park_if_asked(vcpu->vm);
 
 	/*
 	 * An MMIO or port access is finished only by the next KVM_RUN, and its half-done state
@@ -122,34 +127,35 @@ static void *run_vcpu(void *argument)
 	return NULL;
 }
 
-static int start_threads(struct vm *vm, struct err *err)
+int vm_start_threads(struct vm *vm, int (*confine)(struct err *err), struct err *err)
 {
 	struct sigaction action = {.sa_handler = on_kick};
 	pthread_attr_t attributes;
+	eventfd_t count;
 	int rc = 0;
 
 	sigaction(KICK_SIGNAL, &action, NULL);
+	vm->confine = confine;
+	vm->threads_started = vm->pausing = true;
 	pthread_attr_init(&attributes);
 	pthread_attr_setstacksize(&attributes, STACK_BYTES);
 	for (unsigned i = 0; !rc && i < vm->cpus; i++)
 		rc = pthread_create(&vm->vcpu[i].thread, &attributes, run_vcpu, &vm->vcpu[i]);
 	pthread_attr_destroy(&attributes);
-	vm->threads_started = !rc;
-	return rc ? err_sys(err, rc, "cannot start a vCPU thread") : 0;
+	if (rc)
+		return err_sys(err, rc, "cannot start a vCPU thread");
+	while (!vm_is_paused(vm))
+		eventfd_read(vm->event_fd, &count);
+	return vm_get_end(vm) == VM_ALIVE ? 0 : err_set(err, EPERM, "%s", vm->end_detail);
 }
 
-int vm_resume(struct vm *vm, struct err *err)
+void vm_resume(struct vm *vm)
 {
-	int rc = 0;
-
 	pthread_mutex_lock(&vm->lock);
-	if (!vm->threads_started) {
-		rc = start_threads(vm, err);
-	} else if (vm->end == VM_ALIVE) {
+	if (vm->end == VM_ALIVE) {
 		vm->pausing = false;
 		set_immediate_exit(vm, 0);
 	}
 	pthread_mutex_unlock(&vm->lock);
 	pthread_cond_broadcast(&vm->resumed);
-	return rc;
 }

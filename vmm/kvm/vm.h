@@ -38,6 +38,7 @@ struct vm {
 	struct bus mmio, ports;
 	struct arch_vm *arch;
 	uint64_t *dirty_log;
+	int (*confine)(struct err *err);
 	int event_fd; /* signalled when the last vCPU parks, and when the guest ends */
 
 	pthread_mutex_t lock; /* guards the rest */
@@ -45,7 +46,7 @@ struct vm {
 	bool threads_started, pausing;
 	unsigned parked;
 	enum vm_end end;
-	char end_detail[128];
+	char end_detail[256];
 };
 
 struct vm_config {
@@ -68,7 +69,9 @@ MUST_CHECK int vm_attach(struct vm *vm, struct device_place place, bus_handler_f
 /* Prepares the first vCPU to enter what machine_load_kernel loaded. */
 MUST_CHECK int vm_boot(struct vm *vm, struct gpa entry, struct err *err);
 
-MUST_CHECK int vm_resume(struct vm *vm, struct err *err);
+/* Returns once each vCPU has a thread, which has called `confine` (unless NULL) and parked. */
+MUST_CHECK int vm_start_threads(struct vm *vm, int (*confine)(struct err *err), struct err *err);
+void vm_resume(struct vm *vm);
 /* Asks the vCPUs to park. Run the loop until vm_is_paused, since they may be waiting for it. */
 void vm_pause(struct vm *vm);
 bool vm_is_paused(struct vm *vm);

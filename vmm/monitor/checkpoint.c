@@ -50,7 +50,9 @@ int monitor_checkpoint(struct monitor *monitor, struct request *request, struct 
 		return 0;
 	}
 	monitor_send_error(rc, err);
-	return stopped ? monitor_resume(monitor, err) : 0;
+	if (stopped)
+		monitor_resume(monitor);
+	return 0;
 }
 
 int monitor_commit(struct monitor *monitor, struct request *request, struct err *err)
@@ -60,14 +62,18 @@ int monitor_commit(struct monitor *monitor, struct request *request, struct err 
 
 	if (!rc)
 		rc = live_commit(&monitor->live, &manifest.content, &request->fds, err);
-	return rc ? rc : monitor_resume(monitor, err);
+	if (!rc)
+		monitor_resume(monitor);
+	return rc;
 }
 
 int monitor_abort(struct monitor *monitor, struct request *request, struct err *err)
 {
 	int rc = live_abort(&monitor->live, &request->fds, err);
 
-	return rc ? rc : monitor_resume(monitor, err);
+	if (!rc)
+		monitor_resume(monitor);
+	return rc;
 }
 
 int monitor_rollback(struct monitor *monitor, struct request *request, struct err *err)
@@ -96,5 +102,6 @@ int monitor_rollback(struct monitor *monitor, struct request *request, struct er
 		return err_wrap(err, rc, "a rollback failed half-way");
 	monitor_send(FRAME_OK, &(struct buf){0});
 	live_trim_top(&monitor->live);
-	return monitor_resume(monitor, err);
+	monitor_resume(monitor);
+	return 0;
 }

@@ -24,7 +24,6 @@ int monitor_stop(struct monitor *monitor, struct err *err)
 {
 	uint64_t deadline = monotonic_ns() + STOP_SECONDS * NS_PER_S;
 	bool in_time = true;
-	struct err ignored;
 
 	vm_pause(&monitor->vm);
 	while (in_time && !vm_is_paused(&monitor->vm))
@@ -42,18 +41,18 @@ int monitor_stop(struct monitor *monitor, struct err *err)
 
 	if (!rc && vm_get_end(&monitor->vm) != VM_ALIVE)
 		rc = err_set(err, ESHUTDOWN, "the guest has ended");
-	if (rc && monitor_resume(monitor, &ignored))
-		vm_set_end(&monitor->vm, VM_CRASHED, "it could not be resumed");
+	if (rc)
+		monitor_resume(monitor);
 	return rc;
 }
 
-int monitor_resume(struct monitor *monitor, struct err *err)
+void monitor_resume(struct monitor *monitor)
 {
 	serial_resume(monitor->serial);
 	for (size_t slot = 0; slot < SLOT_COUNT; slot++)
 		if (monitor->device[slot])
 			virtio_resume(monitor->device[slot]);
-	return vm_resume(&monitor->vm, err);
+	vm_resume(&monitor->vm);
 }
 
 int monitor_save(struct monitor *monitor, struct buf *out, struct err *err)
@@ -107,5 +106,7 @@ int monitor_load(struct monitor *monitor, struct slice machine, struct err *err)
 					 get_bytes(&in, MACHINE_STATE_FIRST_SLOT + slot), err);
 	if (!rc)
 		rc = vm_load(&monitor->vm, get_bytes(&in, MACHINE_STATE_VM), err);
+	if (!rc) /* the snapshot has brought back the target that it had */
+		monitor_apply_limits(monitor);
 	return rc == -EINVAL ? -EBADMSG : rc;
 }

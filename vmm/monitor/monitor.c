@@ -1,12 +1,16 @@
 #include "vmm/monitor/monitor.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "devices/vsock.h"
+#include "vmm/jail/jail.h"
 #include "vmm/monitor/state.h"
 
 #define RING_ENTRIES 64
@@ -31,6 +35,13 @@ static int handle(struct monitor *monitor, uint16_t type, struct request *reques
 	case MONITOR_DIALLED:
 		virtio_vsock_dialled(vsock, get_u64(&request->in, MONITOR_TOKEN),
 				     frame_fds_take_last(&request->fds));
+		return 0;
+	case MONITOR_LIMITS:
+		monitor_read_limits(monitor, &request->in);
+		monitor_apply_limits(monitor);
+		return 0;
+	case MONITOR_USAGE:
+		monitor_report_usage(monitor);
 		return 0;
 	case MONITOR_SPARE:
 		monitor_take_spare(monitor, request);
@@ -100,9 +111,8 @@ static int run(struct monitor *monitor, struct err *err)
 	loop_submit(monitor->loop, channel);
 	while (!rc && vm_get_end(&monitor->vm) == VM_ALIVE) {
 		struct spare *spare = &monitor->live.memory.spare;
-		const uint64_t without_sleeping = 1;
 
-		loop_run_once(monitor->loop, spare->filling ? without_sleeping : 0);
+		loop_run_once(monitor->loop, spare->filling ? LOOP_NO_SLEEP : 0);
 		if (spare->filling && channel->busy) {
 			loop_unlock(monitor->loop); /* only this thread knows of the spare */
 			spare_fill(spare);
@@ -140,6 +150,29 @@ static void report_end(struct monitor *monitor, const struct err *failure)
 	monitor_send(MONITOR_ENDED, &out);
 }
 
+static int confine_vcpu(struct err *err)
+{
+	return jail_install_filter(FILTER_VCPU, err);
+}
+
+/* The last stage of the jail: from here each thread has only the calls that its job needs. */
+static int start_confined_threads(struct monitor *monitor, uint64_t largest_file, struct err *err)
+{
+	bool filtered = !(monitor->waived & JAIL_SECCOMP);
+	struct rlimit size;
+
+	if (!getrlimit(RLIMIT_FSIZE, &size) && size.rlim_cur > largest_file)
+		setrlimit(RLIMIT_FSIZE, &(struct rlimit){largest_file, largest_file});
+	fd_close(&monitor->vm.kvm_fd);
+
+	int rc = vm_start_threads(&monitor->vm, filtered ? confine_vcpu : NULL, err);
+
+	if (rc || !filtered)
+		return rc;
+	return jail_install_filter(loop_ring(monitor->loop) ? FILTER_IO_URING : FILTER_IO_EPOLL,
+				   err);
+}
+
 static int start(struct monitor *monitor, struct err *err)
 {
 	SCOPED_BUF storage = {0};
@@ -152,24 +185,31 @@ static int start(struct monitor *monitor, struct err *err)
 	if (rc || (rc = receive(&storage, &type, &request, err)))
 		return rc;
 	phase_end(&phases, PHASE_MONITOR);
+	monitor_read_limits(monitor, &request.in);
 	rc = monitor_build(monitor, &request, &phases, err);
 	frame_fds_close(&request.fds);
 	if (!rc)
-		rc = monitor_resume(monitor, err);
+		rc = start_confined_threads(
+			monitor, get_u64_or(&request.in, MONITOR_LARGEST_FILE, RLIM_INFINITY), err);
 	if (rc)
 		return rc;
+	monitor_resume(monitor);
+	put_u64(&reply, MONITOR_USES_IO_URING, loop_ring(monitor->loop) != NULL);
 	phase_end(&phases, PHASE_STATE);
 	put_bytes(&reply, MONITOR_PHASES, &phases, sizeof(phases));
 	monitor_send(FRAME_OK, &reply);
 	return 0;
 }
 
-int monitor_main(void)
+int monitor_main(char **argv)
 {
 	/* Static, because vCPU threads use it until the process is gone. */
 	static struct monitor monitor;
 	struct err err;
 
+	if (!argv[1] || !argv[2] || !argv[3])
+		return EXIT_VMM_FAILED;
+	monitor.waived = (unsigned)strtoul(argv[2], NULL, 10);
 	monitor.layer_fd = -1;
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
@@ -179,9 +219,15 @@ int monitor_main(void)
 	/* Once there are threads, growing the descriptor table waits for RCU, for 30 ms or more. */
 	close(fcntl(MONITOR_CHANNEL_FD, F_DUPFD_CLOEXEC, HIGHEST_FD));
 
-	int rc = start(&monitor, &err);
+	/* A core file would hold the guest's memory, and a second heap would need mprotect. */
+	setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+	mallopt(M_ARENA_MAX, 1);
 
-	if (rc) {
+	int rc = jail_enter(monitor.waived, (uint32_t)strtoul(argv[3], NULL, 10), &err);
+
+	/* After the change of identity, which clears it. An earlier death shows on the channel. */
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (rc || (rc = start(&monitor, &err))) {
 		monitor_send_error(rc, &err);
 		return EXIT_VMM_FAILED;
 	}

@@ -25,7 +25,9 @@ struct monitor {
 	size_t plain_disk_count;
 	bool is_sandbox;
 	int layer_fd; /* for the next checkpoint, or -1 */
-	uint64_t disk_error_reported_ns;
+	unsigned waived;
+	uint64_t disk_rate, balloon_pages;
+	uint64_t disk_error_reported_ns, throttling_reported_ns;
 
 	struct loop_op channel_poll, vm_event;
 };
@@ -47,10 +49,14 @@ uint32_t monitor_slots(const struct monitor *monitor);
 MUST_CHECK int monitor_wire_devices(struct monitor *monitor, int console_out, int console_in,
 				    struct err *err);
 
+void monitor_read_limits(struct monitor *monitor, struct fields *in);
+void monitor_apply_limits(struct monitor *monitor);
+void monitor_report_usage(struct monitor *monitor);
+
 /* machine_state.c */
 /* Parks the vCPUs, drains the devices and collects dirty pages. After a failure it runs on. */
 MUST_CHECK int monitor_stop(struct monitor *monitor, struct err *err);
-MUST_CHECK int monitor_resume(struct monitor *monitor, struct err *err);
+void monitor_resume(struct monitor *monitor);
 MUST_CHECK int monitor_save(struct monitor *monitor, struct buf *out, struct err *err);
 /* Checks the machine's version, and finds the part of `machine` that vmm/kvm saved. */
 MUST_CHECK int monitor_find_vm_state(struct slice machine, struct slice *vm_state, struct err *err);

@@ -10,7 +10,7 @@
 #include "vmm/monitor/state.h"
 
 #define SECTOR_BYTES 512
-#define DISK_ERROR_INTERVAL_NS NS_PER_S
+#define REPORT_INTERVAL_NS NS_PER_S
 
 /* Locally administered. Every sandbox has a network to itself, so one address serves them all. */
 static const uint8_t guest_mac[NET_MAC_BYTES] = {0x02, 0x76, 0x6d, 0x6d, 0x00, 0x02};
@@ -64,15 +64,29 @@ static void on_dial(void *context, uint64_t token, uint32_t port)
 	monitor_send(MONITOR_DIAL, &out);
 }
 
+static bool may_report(uint64_t *last_ns)
+{
+	if (*last_ns && monotonic_ns() - *last_ns < REPORT_INTERVAL_NS)
+		return false;
+	*last_ns = monotonic_ns();
+	return true;
+}
+
+static void on_throttle(void *context)
+{
+	struct monitor *monitor = context;
+
+	if (may_report(&monitor->throttling_reported_ns))
+		monitor_send(MONITOR_THROTTLED, &(struct buf){0});
+}
+
 static void on_disk_error(void *context, int error)
 {
 	struct monitor *monitor = context;
 	SCOPED_BUF out = {0};
 
-	if (monitor->disk_error_reported_ns &&
-	    monotonic_ns() - monitor->disk_error_reported_ns < DISK_ERROR_INTERVAL_NS)
+	if (!may_report(&monitor->disk_error_reported_ns))
 		return;
-	monitor->disk_error_reported_ns = monotonic_ns();
 	put_u64(&out, ERROR_CODE, (uint64_t)error);
 	monitor_send(MONITOR_DISK_ERROR, &out);
 }
@@ -101,8 +115,10 @@ static int create_disk(struct monitor *monitor, enum slot slot, const struct vir
 
 	int rc = virtio_blk_create(&monitor->device[slot], env, disk, serial, err);
 
-	if (!rc)
+	if (!rc) {
 		virtio_blk_on_io_error(monitor->device[slot], on_disk_error, monitor);
+		virtio_blk_on_throttle(monitor->device[slot], on_throttle, monitor);
+	}
 	return rc;
 }
 
@@ -161,4 +177,28 @@ int monitor_wire_devices(struct monitor *monitor, int console_out, int console_i
 		if (monitor_slots(monitor) >> slot & 1)
 			rc = wire_slot(monitor, slot, err);
 	return rc;
+}
+
+void monitor_read_limits(struct monitor *monitor, struct fields *in)
+{
+	monitor->disk_rate = get_u64_or(in, MONITOR_DISK_RATE, 0);
+	monitor->balloon_pages = get_u64_or(in, MONITOR_BALLOON_PAGES, 0);
+}
+
+void monitor_apply_limits(struct monitor *monitor)
+{
+	virtio_blk_set_rate(monitor->device[SLOT_ROOT_DISK], monitor->disk_rate);
+	virtio_balloon_set_target(monitor->device[SLOT_BALLOON], (uint32_t)monitor->balloon_pages);
+}
+
+void monitor_report_usage(struct monitor *monitor)
+{
+	struct blk_counters disk = virtio_blk_counters(monitor->device[SLOT_ROOT_DISK]);
+	SCOPED_BUF out = {0};
+
+	put_u64(&out, MONITOR_READ_BYTES, disk.read_bytes);
+	put_u64(&out, MONITOR_WRITTEN_BYTES, disk.written_bytes);
+	put_u64(&out, MONITOR_BALLOON_PAGES,
+		virtio_balloon_inflated(monitor->device[SLOT_BALLOON]));
+	monitor_send(FRAME_OK, &out);
 }

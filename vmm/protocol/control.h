@@ -15,6 +15,8 @@ enum control_frame {
 	CONTROL_SNAPSHOT = 0x103,
 	CONTROL_ROLLBACK = 0x104,
 	CONTROL_PAUSE = 0x105,
+	CONTROL_UPDATE = 0x106,
+	CONTROL_STATS = 0x107,
 };
 
 enum control_tag {
@@ -27,6 +29,17 @@ enum control_tag {
 	CONTROL_GENERATION = 9,
 	CONTROL_SEALED_BYTES = 10,
 	CONTROL_PHASES = 11,
+	CONTROL_MILLICPUS = 12,
+	CONTROL_MEMORY = 13,
+	CONTROL_PIDS = 14,
+	CONTROL_DISK_RATE = 15,
+	CONTROL_TTL_MS = 16,
+	CONTROL_IDLE_PAUSE_MS = 17,
+	CONTROL_COUNTERS = 18,
+	CONTROL_BALLOON_BYTES = 19,
+	CONTROL_DISK_READ_BYTES = 20,
+	CONTROL_DISK_WRITTEN_BYTES = 21,
+	CONTROL_IO_BACKEND = 22,
 };
 
 /* What becomes of an unnamed snapshot while the connection that asked for it stays open. */

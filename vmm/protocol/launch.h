@@ -17,7 +17,7 @@ struct launch {
 	struct store_path source; /* a reference to a snapshot, or to an image if `boot` is set */
 	int folder_lock;          /* for a paused sandbox; otherwise -1 */
 	bool ends_with_client;    /* with the process that forked it */
-	bool no_hooks;
+	bool is_internal;         /* for vmm's own use: it runs no hooks, and has no audit trail */
 
 	/* For the first boot of an image, whose one snapshot becomes `template`. */
 	const struct boot_files *boot;

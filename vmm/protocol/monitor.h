@@ -30,10 +30,13 @@ enum monitor_frame {
 	MONITOR_ABORT,  /* the top, if it was sealed */
 	/* MANIFEST, SAME_BYTES; a handover's descriptors. FRAME_ERROR means nothing was touched. */
 	MONITOR_ROLLBACK,
+	MONITOR_LIMITS, /* DISK_RATE, BALLOON_PAGES, which MONITOR_START may have too */
+	MONITOR_USAGE,  /* replies with BALLOON_PAGES and the disk's byte counts */
 
 	/* From the monitor, at any time. */
 	MONITOR_DIAL,       /* TOKEN, PORT */
 	MONITOR_DISK_ERROR, /* ERROR_CODE */
+	MONITOR_THROTTLED,  /* the disk is at its rate; at most once a second */
 	MONITOR_ENDED,      /* END, ERROR_MESSAGE; it then exits */
 };
 
@@ -62,6 +65,12 @@ enum monitor_tag {
 	MONITOR_TOP_SEALED,
 	MONITOR_SAME_BYTES,
 	MONITOR_END,
+	MONITOR_DISK_RATE,
+	MONITOR_BALLOON_PAGES,
+	MONITOR_READ_BYTES,
+	MONITOR_WRITTEN_BYTES,
+	MONITOR_USES_IO_URING,
+	MONITOR_LARGEST_FILE,
 };
 
 enum guest_end {

@@ -1,0 +1,99 @@
+#include "tools/seccomp/lists.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include "vmm/kvm/ioctls.h"
+
+// clang-format off
+#define ANY(call) {#call, 0, 0, 0}
+#define IF(call, argument, value) {#call, argument, UINT32_MAX, value}
+#define IF_BITS(call, argument, mask, value) {#call, argument, mask, value}
+#define END {NULL, 0, 0, 0}
+
+#define NEW_NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | \
+			CLONE_NEWUTS | CLONE_NEWCGROUP)
+
+static const struct allowed_call everyone[] = {
+	ANY(read), ANY(write), ANY(close),
+	/* The allocator and guest RAM. No memory can ever be made executable. */
+	ANY(brk), IF_BITS(mmap, 2, PROT_EXEC, 0), ANY(munmap), ANY(mremap),
+	ANY(futex),
+	ANY(clock_gettime),			/* where the clock has no vDSO */
+	ANY(rt_sigreturn), ANY(restart_syscall),
+	ANY(exit_group),
+	END,
+};
+
+static const struct allowed_call monitor_thread[] = {
+	ANY(getpid), ANY(rt_sigprocmask),	/* pthread_kill, for the next */
+	IF(tgkill, 2, SIGUSR1),			/* taking a vCPU out of the guest */
+	ANY(timerfd_settime),			/* the serial port and the disk's rate */
+	ANY(epoll_ctl), ANY(shutdown),		/* vsock; a vCPU ends its streams on a reset */
+	END,
+};
+
+static const struct allowed_call io_thread[] = {
+	ANY(sendmsg), ANY(recvmsg),		/* the keeper, and vsock */
+	ANY(sendto), ANY(recvfrom), ANY(epoll_wait), ANY(epoll_pwait),
+	ANY(poll), ANY(ppoll),
+	ANY(getrandom),				/* virtio-rng */
+	ANY(timerfd_create),			/* a disk rate that is set later */
+	ANY(pread64), ANY(pwritev),		/* layers */
+	ANY(fallocate), ANY(ftruncate), ANY(fstatfs),
+	IF(madvise, 2, MADV_POPULATE_WRITE), IF(madvise, 2, MADV_RANDOM),
+	END,
+};
+
+/* It can use its one ring, but can neither make another nor change that one's restrictions. */
+static const struct allowed_call with_io_uring[] = {
+	ANY(io_uring_enter),
+	END,
+};
+
+static const struct allowed_call with_epoll[] = {
+	/* Threads for file I/O, but no process. */
+	IF_BITS(clone, 0, CLONE_THREAD | NEW_NAMESPACES, CLONE_THREAD),
+	IF_BITS(mprotect, 2, PROT_EXEC, 0), IF(madvise, 2, MADV_DONTNEED),
+	ANY(set_robust_list), ANY(rseq), ANY(exit),
+	ANY(preadv), ANY(preadv2), ANY(pwritev2), ANY(fdatasync),
+	ANY(epoll_pwait2), IF(fcntl, 1, F_DUPFD_CLOEXEC),
+	END,
+};
+
+static const struct allowed_call keeper[] = {
+	/* The store, as far as Landlock allows. */
+	ANY(openat), ANY(newfstatat), ANY(fstat), ANY(faccessat), ANY(faccessat2), ANY(getdents64),
+	ANY(readlinkat), ANY(symlinkat), ANY(linkat), ANY(renameat), ANY(renameat2), ANY(unlinkat),
+	ANY(pread64), ANY(pwrite64), ANY(lseek), ANY(ftruncate), ANY(fsync), ANY(flock), ANY(fcntl),
+	/* Clients and the monitor, but no network. */
+	IF(socket, 0, AF_UNIX), IF(socketpair, 0, AF_UNIX), ANY(bind), ANY(listen), ANY(accept4),
+	ANY(connect), ANY(shutdown), ANY(sendto), ANY(recvfrom), ANY(sendmsg), ANY(recvmsg),
+	ANY(poll), ANY(ppoll), ANY(clock_nanosleep),
+	/* Its children: the monitor, which it has a handle on, and a copy of itself for chores. */
+	ANY(pidfd_send_signal), ANY(wait4), IF_BITS(clone, 0, NEW_NAMESPACES, 0), ANY(pipe2),
+	ANY(set_robust_list), ANY(close_range), ANY(setpriority), IF(prctl, 0, PR_SET_NAME),
+	ANY(getrandom), ANY(getpid),
+	ANY(sysinfo),				/* qsort asks how much memory there is */
+	END,
+};
+// clang-format on
+
+/*
+ * A monitor that strays has been broken into, and dies. The keeper gets an error, so that it can
+ * still report and clean up.
+ */
+const struct filter_spec filter_specs[FILTER_COUNT] = {
+	[FILTER_VCPU] = {{everyone, monitor_thread}, kvm_vcpu_thread_ioctls, SCMP_ACT_KILL_PROCESS},
+	[FILTER_IO_URING] = {{everyone, monitor_thread, io_thread, with_io_uring},
+			     kvm_io_thread_ioctls,
+			     SCMP_ACT_KILL_PROCESS},
+	[FILTER_IO_EPOLL] = {{everyone, monitor_thread, io_thread, with_epoll},
+			     kvm_io_thread_ioctls,
+			     SCMP_ACT_KILL_PROCESS},
+	[FILTER_KEEPER] = {{everyone, keeper}, NULL, SCMP_ACT_ERRNO(EPERM)},
+};

@@ -1,0 +1,77 @@
+/* Prints the seccomp filters as C source. */
+#include <linux/filter.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "tools/seccomp/lists.h"
+
+/* A tree of comparisons. The kernel runs a new filter once for every system call there is. */
+#define OPTIMISE_AS_TREE 2
+
+static int allow(scmp_filter_ctx filter, const struct allowed_call *call)
+{
+	struct scmp_arg_cmp condition = {call->argument, SCMP_CMP_MASKED_EQ, call->mask,
+					 call->value};
+	int number = seccomp_syscall_resolve_name(call->name);
+
+	if (number == __NR_SCMP_ERROR) {
+		fprintf(stderr, "make-filters: libseccomp knows no system call %s\n", call->name);
+		return -ENOSYS;
+	}
+	/* A negative number is a call that only other architectures have. */
+	return number < 0 ? 0
+			  : seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, number, call->mask != 0,
+						   &condition);
+}
+
+static int compile(const struct filter_spec *spec, int fd)
+{
+	scmp_filter_ctx filter = seccomp_init(spec->otherwise);
+	int rc = filter ? seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, OPTIMISE_AS_TREE)
+			: -ENOMEM;
+
+	if (!rc)
+		rc = seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
+	/* Its flags are out of a filter's sight. This makes the C library fall back to clone. */
+	if (!rc)
+		rc = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0);
+	for (size_t i = 0; i < ARRAY_LEN(spec->lists); i++)
+		for (const struct allowed_call *call = spec->lists[i]; !rc && call && call->name;
+		     call++)
+			rc = allow(filter, call);
+	for (const unsigned long *request = spec->ioctls; !rc && request && *request; request++)
+		rc = allow(filter, &(struct allowed_call){"ioctl", 1, UINT32_MAX, *request});
+	if (!rc)
+		rc = seccomp_export_bpf(filter, fd);
+	seccomp_release(filter);
+	return rc;
+}
+
+int main(void)
+{
+	/* The machine that builds need not support what the ones that run do. */
+	seccomp_api_set(3);
+	puts("/* Made by tools/seccomp. */\n#include \"vmm/jail/filters.h\"\n\n"
+	     "const struct sock_fprog jail_filters[FILTER_COUNT] = {");
+	for (size_t i = 0; i < FILTER_COUNT; i++) {
+		int fd = memfd_create("filter", MFD_CLOEXEC);
+		int rc = fd < 0 ? -errno : compile(&filter_specs[i], fd);
+		struct sock_filter step;
+
+		if (rc) {
+			fprintf(stderr, "make-filters: cannot compile filter %zu: %s\n", i,
+				strerror(-rc));
+			return 1;
+		}
+		printf("\t{%zu, (struct sock_filter *)(const struct sock_filter[]){\n",
+		       (size_t)lseek(fd, 0, SEEK_CUR) / sizeof(step));
+		for (off_t at = 0; pread(fd, &step, sizeof(step), at) == sizeof(step);
+		     at += sizeof(step))
+			printf("\t\t{%#x, %u, %u, %#x},\n", step.code, step.jt, step.jf, step.k);
+		puts("\t}},");
+		close(fd);
+	}
+	puts("};");
+	return fflush(stdout) != 0;
+}

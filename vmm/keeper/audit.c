@@ -1,0 +1,95 @@
+#include "vmm/keeper/audit.h"
+
+#define GUEST_EVENTS_PER_SECOND 20
+
+static int append_chunk(const char *text, size_t len, void *line)
+{
+	buf_append(line, text, len);
+	return 0;
+}
+
+static int write_event(struct audit *audit, const char *event, json_t *details)
+{
+	json_t *object = json_pack("{s:o, s:s, s:s}", "time", json_time(clock_ns(CLOCK_REALTIME)),
+				   "sandbox", audit->trail.id, "event", event);
+	SCOPED_BUF line = {0};
+
+	if (details)
+		json_object_update_new(object, details);
+
+	bool failed = json_dump_callback(object, append_chunk, &line, JSON_STYLE | JSON_COMPACT);
+
+	json_decref(object);
+	buf_append(&line, "\n", 1);
+	return failed || line.failed ? -ENOMEM : trail_append(&audit->trail, buf_slice(&line));
+}
+
+static void count_drop(struct audit *audit)
+{
+	if (!audit->unreported_drops++ && audit->second_ends < monotonic_ns())
+		audit->second_ends = monotonic_ns() + NS_PER_S;
+	audit->counters->value[COUNTER_AUDIT_DROPPED]++;
+}
+
+uint64_t audit_drops_due(const struct audit *audit)
+{
+	return audit->unreported_drops ? audit->second_ends : 0;
+}
+
+void audit_report_drops(struct audit *audit)
+{
+	if (audit->enabled && audit->unreported_drops &&
+	    !write_event(audit, "dropped",
+			 json_pack("{s:o}", "events", json_count(audit->unreported_drops))))
+		audit->unreported_drops = 0;
+	audit->second_ends = monotonic_ns() + NS_PER_S;
+	audit->guest_events = 0;
+}
+
+void audit_event(struct audit *audit, const char *event, json_t *details)
+{
+	if (!audit->enabled) {
+		json_decref(details);
+		return;
+	}
+
+	uint64_t discarded = trail_rotate_if_full(&audit->trail);
+
+	if (discarded) {
+		audit->counters->value[COUNTER_AUDIT_DROPPED] += discarded;
+		if (write_event(audit, "rotated",
+				json_pack("{s:o}", "discarded_events", json_count(discarded))))
+			count_drop(audit);
+	}
+	if (write_event(audit, event, details))
+		count_drop(audit);
+}
+
+void audit_guest_event(struct audit *audit, const char *event, json_t *details)
+{
+	if (audit->enabled && monotonic_ns() >= audit->second_ends)
+		audit_report_drops(audit);
+	if (!audit->enabled || ++audit->guest_events <= GUEST_EVENTS_PER_SECOND) {
+		audit_event(audit, event, details);
+		return;
+	}
+	json_decref(details);
+	count_drop(audit);
+}
+
+void audit_overrun(struct audit *audit, enum counter limit, uint64_t count, json_t *details)
+{
+	if (!count) {
+		json_decref(details);
+		return;
+	}
+
+	json_t *event =
+		json_pack("{s:s, s:o}", "limit", overrun_name(limit), "count", json_count(count));
+
+	audit->counters->value[limit] +=
+		min_u64(count, UINT32_MAX); /* a guest may have made it up */
+	if (details)
+		json_object_update_new(event, details);
+	audit_guest_event(audit, "overrun", event);
+}
