@@ -311,37 +311,48 @@ static unsigned count_threads(void)
 	return count;
 }
 
-static void *do_nothing(void *unused)
-{
-	return unused;
-}
+struct flood {
+	unsigned flushed, workers;
+};
 
-static void a_flood_of_flushes_starts_few_threads(void **state)
+/* On a new thread, because a thread's rings share their workers and the cap of an earlier one. */
+static void *flood_with_flushes(void *context)
 {
 	static struct probe probes[MANY];
 	/* On a disk, if there is one: the kernel adds workers only when they block. */
 	SCOPED_FD file = open("/var/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-	pthread_t first;
+	struct loop *own = test_loop_create(MANY);
+	unsigned before = count_threads(), most = before;
+	struct flood *flood = context;
 
-	(void)state;
 	if (file < 0)
 		file = memfd_create("file", MFD_CLOEXEC);
-	/* ThreadSanitizer starts a thread of its own along with a program's first. */
-	pthread_create(&first, NULL, do_nothing, NULL);
-	pthread_join(first, NULL);
-	loop_destroy(loop);
-	loop = test_loop_create(MANY);
-
-	unsigned before = count_threads();
-
-	for (int i = 0; i < MANY; i++) {
-		assert_int_equal(fd_write_all(file, probes, PAGE_BYTES), 0);
-		start(&probes[i], (struct loop_op){.kind = LOOP_FDATASYNC, .fd = file});
+	for (int i = 0; i < MANY && !fd_write_all(file, probes, PAGE_BYTES); i++) {
+		probes[i] =
+			(struct probe){{.kind = LOOP_FDATASYNC, .fd = file, .done = record}, -1, 0};
+		loop_submit(own, &probes[i].op);
 	}
 	for (int i = 0; i < MANY; i++) {
-		assert_int_equal(finish(&probes[i]), 0);
-		assert_in_range(count_threads(), 2, before + LOOP_MAX_WORKERS);
+		while (probes[i].op.busy)
+			loop_run_once(own, 0);
+		flood->flushed += probes[i].calls == 1 && !probes[i].result;
+		most = max_u64(most, count_threads());
 	}
+	flood->workers = most - before;
+	loop_destroy(own);
+	return NULL;
+}
+
+static void a_flood_of_flushes_starts_few_threads(void **state)
+{
+	struct flood flood = {0};
+	pthread_t thread;
+
+	(void)state;
+	pthread_create(&thread, NULL, flood_with_flushes, &flood);
+	pthread_join(thread, NULL);
+	assert_int_equal(flood.flushed, MANY);
+	assert_in_range(flood.workers, 0, LOOP_MAX_WORKERS);
 }
 
 struct refusal {
