@@ -1,0 +1,20 @@
+/*
+ * One connection to a keeper, with a scripted client and guest. The relay and the handling of
+ * requests are real. What would need a monitor is replaced at link time (tests/fuzz.mk).
+ */
+#pragma once
+
+#include "guest/protocol.h"
+#include "tests/fuzz/fuzz.h"
+
+enum keeper_step {
+	CLIENT_SENDS = 1, /* frames */
+	GUEST_SENDS,      /* frames */
+	CLIENT_SHUTS,     /* u8 how; 3 closes */
+	GUEST_SHUTS,      /* the same */
+	BOTH_READ,
+	HOST_FAILS,      /* the next thing that needs the monitor */
+	MONITOR_REPLIES, /* the fields of its replies from now on */
+};
+
+void keeper_rig_run(struct slice script);
