@@ -1,6 +1,5 @@
 #include "tools/seccomp/lists.h"
 
-#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -33,13 +32,14 @@ static const struct allowed_call monitor_thread[] = {
 	ANY(getpid), ANY(rt_sigprocmask),	/* pthread_kill, for the next */
 	IF(tgkill, 2, SIGUSR1),			/* taking a vCPU out of the guest */
 	ANY(timerfd_settime),			/* the serial port and the disk's rate */
-	ANY(epoll_ctl), ANY(shutdown),		/* vsock; a vCPU ends its streams on a reset */
+	/* vsock; a vCPU ends its streams on a reset. */
+	ANY(epoll_ctl), ANY(shutdown), ANY(recvfrom),
 	END,
 };
 
 static const struct allowed_call io_thread[] = {
 	ANY(sendmsg), ANY(recvmsg),		/* the keeper, and vsock */
-	ANY(sendto), ANY(recvfrom), ANY(epoll_wait), ANY(epoll_pwait),
+	ANY(epoll_create1), ANY(epoll_wait), ANY(epoll_pwait), ANY(sendto),
 	ANY(poll), ANY(ppoll),
 	ANY(getrandom),				/* virtio-rng */
 	ANY(timerfd_create),			/* a disk rate that is set later */
@@ -60,8 +60,7 @@ static const struct allowed_call with_epoll[] = {
 	IF_BITS(clone, 0, CLONE_THREAD | NEW_NAMESPACES, CLONE_THREAD),
 	IF_BITS(mprotect, 2, PROT_EXEC, 0), IF(madvise, 2, MADV_DONTNEED),
 	ANY(set_robust_list), ANY(rseq), ANY(exit),
-	ANY(preadv), ANY(preadv2), ANY(pwritev2), ANY(fdatasync),
-	ANY(epoll_pwait2), IF(fcntl, 1, F_DUPFD_CLOEXEC),
+	ANY(preadv), ANY(fdatasync),
 	END,
 };
 

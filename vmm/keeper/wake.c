@@ -10,6 +10,7 @@
 
 #define BOOT_MS 300000
 #define WAKE_MS 60000
+#define MONITOR_EXIT_NS NS_PER_S
 #define ENTROPY_BYTES 64
 #define HOSTNAME_MAX_CHARS 63
 #define REPLY_MAX_BYTES (4 * KIB)
@@ -155,6 +156,10 @@ void keeper_read_wake_reply(struct keeper *keeper)
 	int rc = frame_receive(keeper->agent, &storage, REPLY_MAX_BYTES, &reply,
 			       keeper->stage_deadline);
 
+	/* If it is the monitor that has gone, that is the better explanation. */
+	if (rc == -EPIPE &&
+	    !fd_wait(keeper->monitor.channel, POLLIN, monotonic_ns() + MONITOR_EXIT_NS))
+		keeper_read_event(keeper);
 	if (rc)
 		err_sys(&err, rc, "the guest's agent did not answer its wake-up");
 	else if (reply.type != FRAME_OK)
