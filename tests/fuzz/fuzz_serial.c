@@ -1,5 +1,6 @@
 #include <linux/serial_reg.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
 #include "devices/serial.h"
 #include "tests/fuzz/fuzz.h"
@@ -71,6 +72,8 @@ void fuzz_one(struct slice input)
 		env.irq.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 	}
 	socket_pair(pair);
+	/* Small, so that output soon has to wait for its reader. */
+	setsockopt(pair[1], SOL_SOCKET, SO_SNDBUF, &(int){1}, sizeof(int));
 	env.input_fd = env.output_fd = pair[1];
 	check(!serial_create(&serial, &env, &err));
 	serial_resume(serial);
