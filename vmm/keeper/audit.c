@@ -1,6 +1,17 @@
 #include "vmm/keeper/audit.h"
 
-#define GUEST_EVENTS_PER_SECOND 20
+#define GUEST_EVENTS_PER_WINDOW 20
+/* Past its share of a file, a guest's events are only counted, so it cannot push others out. */
+#define GUEST_SHARE_BYTES (TRAIL_FILE_BYTES / 4)
+#define SLOW_WINDOW_NS (3600 * NS_PER_S)
+
+static void begin_window(struct audit *audit)
+{
+	bool spent = audit->guest_bytes >= GUEST_SHARE_BYTES;
+
+	audit->window_ends = monotonic_ns() + (spent ? SLOW_WINDOW_NS : NS_PER_S);
+	audit->guest_events = 0;
+}
 
 static int append_chunk(const char *text, size_t len, void *line)
 {
@@ -26,14 +37,14 @@ static int write_event(struct audit *audit, const char *event, json_t *details)
 
 static void count_drop(struct audit *audit)
 {
-	if (!audit->unreported_drops++ && audit->second_ends < monotonic_ns())
-		audit->second_ends = monotonic_ns() + NS_PER_S;
+	if (!audit->unreported_drops++ && audit->window_ends < monotonic_ns())
+		begin_window(audit);
 	audit->counters->value[COUNTER_AUDIT_DROPPED]++;
 }
 
 uint64_t audit_drops_due(const struct audit *audit)
 {
-	return audit->unreported_drops ? audit->second_ends : 0;
+	return audit->unreported_drops ? audit->window_ends : 0;
 }
 
 void audit_report_drops(struct audit *audit)
@@ -42,8 +53,7 @@ void audit_report_drops(struct audit *audit)
 	    !write_event(audit, "dropped",
 			 json_pack("{s:o}", "events", json_count(audit->unreported_drops))))
 		audit->unreported_drops = 0;
-	audit->second_ends = monotonic_ns() + NS_PER_S;
-	audit->guest_events = 0;
+	begin_window(audit);
 }
 
 void audit_event(struct audit *audit, const char *event, json_t *details)
@@ -55,6 +65,8 @@ void audit_event(struct audit *audit, const char *event, json_t *details)
 
 	uint64_t discarded = trail_rotate_if_full(&audit->trail);
 
+	if (!audit->trail.size)
+		audit->guest_bytes = 0;
 	if (discarded) {
 		audit->counters->value[COUNTER_AUDIT_DROPPED] += discarded;
 		if (write_event(audit, "rotated",
@@ -67,10 +79,13 @@ void audit_event(struct audit *audit, const char *event, json_t *details)
 
 void audit_guest_event(struct audit *audit, const char *event, json_t *details)
 {
-	if (audit->enabled && monotonic_ns() >= audit->second_ends)
+	if (audit->enabled && monotonic_ns() >= audit->window_ends)
 		audit_report_drops(audit);
-	if (!audit->enabled || ++audit->guest_events <= GUEST_EVENTS_PER_SECOND) {
+	if (!audit->enabled || ++audit->guest_events <= GUEST_EVENTS_PER_WINDOW) {
+		uint64_t before = audit->trail.size;
+
 		audit_event(audit, event, details);
+		audit->guest_bytes += audit->trail.size - min_u64(before, audit->trail.size);
 		return;
 	}
 	json_decref(details);
@@ -89,7 +104,10 @@ void audit_overrun(struct audit *audit, enum counter limit, uint64_t count, json
 
 	audit->counters->value[limit] +=
 		min_u64(count, UINT32_MAX); /* a guest may have made it up */
-	if (details)
+	if (details) {
 		json_object_update_new(event, details);
-	audit_guest_event(audit, "overrun", event);
+		audit_event(audit, "overrun", event);
+	} else {
+		audit_guest_event(audit, "overrun", event);
+	}
 }

@@ -10,14 +10,16 @@ struct audit {
 	struct counters *counters;
 	bool enabled; /* not for the sandboxes that vmm starts for its own use */
 	uint64_t unreported_drops;
-	/* Events that a guest can cause at will are limited to so many in each second. */
-	uint64_t second_ends;
+	/* Events that a guest can cause at will are limited: in each window, and in each file. */
+	uint64_t window_ends;
 	unsigned guest_events;
+	uint64_t guest_bytes;
 };
 
 /* Each takes `details`, an object whose members join the event's; it may be NULL. */
 void audit_event(struct audit *audit, const char *event, json_t *details);
 void audit_guest_event(struct audit *audit, const char *event, json_t *details);
+/* One with `details` follows from a client's request, and so is never dropped. */
 void audit_overrun(struct audit *audit, enum counter limit, uint64_t count, json_t *details);
 
 /* When events that were dropped must be reported, on monotonic_ns; or 0. */
