@@ -75,6 +75,11 @@ static int make_immutable(int dir, const char *name)
 		return fd == -ENOTTY ? -ENOTSUP : fd;
 	if ((flags & FS_IMMUTABLE_FL) || is_read_only(fd))
 		return 0;
+	/* A touch has an overlay copy the file up, to a file system with other flags than ext4's.
+	 */
+	if (futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}}) ||
+	    ioctl(fd, FS_IOC_GETFLAGS, &flags))
+		return -errno;
 	flags |= FS_IMMUTABLE_FL;
 	return ioctl(fd, FS_IOC_SETFLAGS, &flags) ? -errno : 1;
 }
