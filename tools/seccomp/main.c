@@ -1,13 +1,22 @@
 /* Prints the seccomp filters as C source. */
 #include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "tools/seccomp/lists.h"
 
-/* A tree of comparisons. The kernel runs a new filter once for every system call there is. */
+/* A tree of comparisons, in place of a list. */
 #define OPTIMISE_AS_TREE 2
+
+/*
+ * The kernel dry-runs a new filter for every system call there is, to cache its verdicts, and that
+ * costs more than a sandbox ever saves by it. A dry run gives up at the first load of an argument,
+ * so each filter starts with one. Jumps are relative, and are not disturbed.
+ */
+static const struct sock_filter end_dry_run =
+	BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args));
 
 static int allow(scmp_filter_ctx filter, const struct allowed_call *call)
 {
@@ -42,6 +51,8 @@ static int compile(const struct filter_spec *spec, int fd)
 			rc = allow(filter, call);
 	for (const unsigned long *request = spec->ioctls; !rc && request && *request; request++)
 		rc = allow(filter, &(struct allowed_call){"ioctl", 1, UINT32_MAX, *request});
+	if (!rc && write(fd, &end_dry_run, sizeof(end_dry_run)) != sizeof(end_dry_run))
+		rc = -EIO;
 	if (!rc)
 		rc = seccomp_export_bpf(filter, fd);
 	seccomp_release(filter);
