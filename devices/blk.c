@@ -371,7 +371,7 @@ static void save(const struct virtio_device *dev, struct buf *out)
 {
 	const struct disk *disk = CONTAINER_OF(dev, struct blk, dev)->disk;
 
-	put_u64(out, BLK_DISK_BYTES, disk->size);
+	put_u64(out, BLK_DISK_BYTES, load_le64(dev->config + CONFIG(capacity)) * SECTOR_BYTES);
 	put_u64(out, BLK_BLOCK_BYTES, disk->block_size);
 }
 
@@ -383,8 +383,9 @@ static int load(struct virtio_device *dev, struct fields *in, struct err *err)
 
 	if (in->bad)
 		return err_set(err, EINVAL, "its state is damaged");
-	if (size != disk->size || block_size != disk->block_size)
-		return err_set(err, EINVAL, "the guest knows a disk of another size or block size");
+	if (size > disk->size || block_size != disk->block_size)
+		return err_set(err, EINVAL, "the guest knows a larger disk, or another block size");
+	store_le64(dev->config + CONFIG(capacity), size / SECTOR_BYTES);
 	return 0;
 }
 
@@ -477,4 +478,14 @@ struct blk_counters virtio_blk_counters(const struct virtio_device *dev)
 	const struct blk *blk = CONTAINER_OF(dev, struct blk, dev);
 
 	return (struct blk_counters){blk->read_bytes, blk->written_bytes, blk->throttle.spells};
+}
+
+void virtio_blk_announce_size(struct virtio_device *dev)
+{
+	uint64_t sectors = CONTAINER_OF(dev, struct blk, dev)->disk->size / SECTOR_BYTES;
+
+	if (load_le64(dev->config + CONFIG(capacity)) != sectors) {
+		store_le64(dev->config + CONFIG(capacity), sectors);
+		virtio_config_changed(dev);
+	}
 }

@@ -32,3 +32,5 @@ struct blk_counters {
 };
 
 struct blk_counters virtio_blk_counters(const struct virtio_device *dev);
+/* Tells the guest if the disk has grown, also since the state that was loaded. */
+void virtio_blk_announce_size(struct virtio_device *dev);

@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -103,18 +104,37 @@ static int load_modules(struct err *err)
 }
 
 /* An image is only as large as its files. The rest of the disk is this sandbox's free space. */
-static int grow_root(struct err *err)
+static int grow(const char *mount_point, uint64_t bytes, struct err *err)
 {
 	SCOPED_FD device = open(ROOT_DEVICE, O_RDONLY | O_CLOEXEC);
-	SCOPED_FD root = open(NEW_ROOT, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	off_t bytes = lseek(device, 0, SEEK_END);
+	SCOPED_FD root = open(mount_point, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct statfs info;
 
-	if (bytes < 0 || fstatfs(root, &info) ||
-	    ioctl(root, EXT4_IOC_RESIZE_FS, &(uint64_t){(uint64_t)(bytes / info.f_bsize)}))
+	for (int waited = 0;
+	     lseek(device, 0, SEEK_END) < (off_t)bytes && waited < ROOT_DEVICE_WAIT_MS; waited++)
+		usleep(1000);
+
+	off_t found = lseek(device, 0, SEEK_END);
+
+	if (found < (off_t)bytes || fstatfs(root, &info))
+		return err_set(err, EIO, "cannot learn the new size of " ROOT_DEVICE);
+	if (info.f_flags & ST_RDONLY)
+		return 0; /* nothing could use the room */
+	/*
+	 * noinit_itable stops ext4's thread from zeroing inode tables in every clone. But while it
+	 * is set, growth writes them all at once.
+	 */
+	if (mount(NULL, mount_point, NULL, MS_REMOUNT | MS_NOATIME, "init_itable") ||
+	    ioctl(root, EXT4_IOC_RESIZE_FS, &(uint64_t){(uint64_t)(found / info.f_bsize)}) ||
+	    mount(NULL, mount_point, NULL, MS_REMOUNT | MS_NOATIME, "noinit_itable"))
 		return err_sys(err, errno,
 			       "cannot grow the root file system to the size of its disk");
 	return 0;
+}
+
+int agent_grow_root(uint64_t bytes, struct err *err)
+{
+	return grow("/", bytes, err);
 }
 
 static int switch_root(struct err *err)
@@ -125,16 +145,10 @@ static int switch_root(struct err *err)
 	if (mount(ROOT_DEVICE, NEW_ROOT, "ext4", MS_NOATIME, "no_prefetch_block_bitmaps"))
 		return err_sys(err, errno, "cannot mount the image on " ROOT_DEVICE " as ext4");
 
-	int rc = grow_root(err);
+	int rc = grow(NEW_ROOT, 0, err);
 
 	if (rc)
 		return rc;
-	/*
-	 * This stops ext4's thread from zeroing inode tables in every clone. Set any earlier, it
-	 * would have the growth write them all at once.
-	 */
-	if (mount(NULL, NEW_ROOT, NULL, MS_REMOUNT | MS_NOATIME, "noinit_itable"))
-		return err_sys(err, errno, "cannot remount the root file system");
 	unlink("/init");
 	/* After a plain chroot, the kernel would refuse pivot_root and user namespaces. */
 	if (chdir(NEW_ROOT) || mount(".", "/", NULL, MS_MOVE, NULL) || chroot(".") || chdir("/"))

@@ -6,6 +6,8 @@
 #define AGENT_CGROUP_ROOT "/sys/fs/cgroup"
 
 MUST_CHECK int agent_boot(struct err *err);
+/* Waits until the disk has `bytes`, and grows the root file system to fill it. */
+MUST_CHECK int agent_grow_root(uint64_t bytes, struct err *err);
 /* Of the caller's network namespace. */
 MUST_CHECK int agent_raise_loopback(struct err *err);
 /* How much memory commands may use together and still leave the kernel and the agent room. */

@@ -31,6 +31,8 @@ static int wake(void *context, struct fields *request, struct err *err)
 	/* First, since the processes of a snapshot are already running. */
 	if (has_field(request, TAG_READ_ONLY) || has_field(request, TAG_PROTECT))
 		rc = agent_policy_apply(&machine->policy, request, err);
+	if (!rc && has_field(request, TAG_DISK_BYTES))
+		rc = agent_grow_root(get_u64(request, TAG_DISK_BYTES), err);
 	return rc ? rc : agent_identity_wake(&machine->identity, request, err);
 }
 

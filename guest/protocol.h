@@ -144,9 +144,10 @@ enum agent_tag {
 	TAG_SKIPPED = 62, /* how many sockets and devices were left out */
 
 	/* AGENT_WAKE: the sandbox's policy. A field that is absent leaves things as they are. */
-	TAG_READ_ONLY = 70, /* flag */
-	TAG_PROTECT = 71,   /* string, repeated */
-	TAG_PIDS_MAX = 72,  /* 0: no limit */
+	TAG_READ_ONLY = 70,  /* flag */
+	TAG_PROTECT = 71,    /* string, repeated */
+	TAG_PIDS_MAX = 72,   /* 0: no limit */
+	TAG_DISK_BYTES = 73, /* the disk is growing to this, and the file system must follow */
 
 	/* AGENT_EXEC: the scope of one command */
 	TAG_NO_NET = 75,   /* flag */

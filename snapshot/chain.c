@@ -7,6 +7,7 @@
 #include "snapshot/compact.h"
 #include "snapshot/layer.h"
 #include "vmm/base/fd.h"
+#include "vmm/base/text.h"
 
 /* If checkpoints outrun the background compaction this far, one has to wait for it. */
 #define LAYERS_BEFORE_FORCED_COMPACTION (CONTENT_MAX_LAYERS - 40)
@@ -75,6 +76,7 @@ int chain_init(struct chain *chain, struct store *store, struct store_path folde
 	int rc = hand_over(chain, start, handover, err);
 
 	take_as_head(chain, start);
+	chain->disk_bytes = manifest_bytes(&chain->head, SPACE_DISK);
 	if (!rc)
 		rc = anchor(chain, anchor_id, false, err);
 	if (rc)
@@ -162,6 +164,10 @@ static int compose(struct chain *chain, struct manifest *next, const struct chan
 	struct store_path memory_layer = store_id_path("layers", chain->memory_layer_id, "");
 	int dir = chain->store->dir;
 
+	if (changes->map[SPACE_MEMORY].pages != chain->head.content.map[SPACE_MEMORY].pages ||
+	    changes->map[SPACE_DISK].pages != chain->disk_bytes / PAGE_BYTES)
+		return err_set(err, EBADMSG,
+			       "the monitor's list of changed pages has the wrong size");
 	if (renameat(dir, top_path(chain, chain->memory_layer_id).text, dir, memory_layer.text))
 		return err_sys(err, errno, "cannot add a layer to %s", chain->store->path);
 
@@ -263,13 +269,16 @@ int chain_prepare_rollback(struct chain *chain, const struct manifest *target,
 	const struct manifest *head = &chain->head;
 
 	if (target->tree != head->tree || target->cpus != head->cpus || !target->machine.len ||
-	    manifest_bytes(target, SPACE_MEMORY) != manifest_bytes(head, SPACE_MEMORY) ||
-	    manifest_bytes(target, SPACE_DISK) != manifest_bytes(head, SPACE_DISK))
+	    manifest_bytes(target, SPACE_MEMORY) != manifest_bytes(head, SPACE_MEMORY))
 		return err_set(
 			err, EINVAL,
 			"it is not in this sandbox's tree (start a sandbox from it with: vmm "
 			"create %s)",
 			target->name[0] ? target->name : "SNAPSHOT");
+	if (manifest_bytes(target, SPACE_DISK) > chain->disk_bytes)
+		return err_set(err, EINVAL,
+			       "it has a disk of %s (grow this one first, with vmm update --disk)",
+			       format_size(manifest_bytes(target, SPACE_DISK)).text);
 	/* The other half checks none of the layers that it has open already. */
 	for (size_t i = 0; i < target->content.layer_count; i++) {
 		int held = content_find_layer(&head->content, target->content.layer[i].id);

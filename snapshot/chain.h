@@ -14,6 +14,7 @@ struct chain {
 	uint64_t top_id; /* the layer that the disk's top will become */
 	int top_fd;      /* read-only */
 	uint64_t memory_layer_id;
+	uint64_t disk_bytes; /* starts as the head's; its owner raises it when the disk grows */
 
 	/* A snapshot being compacted, as it was before. Later ones can then share the result. */
 	uint64_t compacting_id;

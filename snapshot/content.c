@@ -77,7 +77,7 @@ void content_clone(struct content *to, const struct content *from)
 int content_apply(struct content *to, enum space space, const struct content *parent,
 		  const struct extent_map *changes, struct layer sealed)
 {
-	if (changes->pages != parent->map[space].pages)
+	if (changes->pages < parent->map[space].pages)
 		return -EBADMSG;
 	for (size_t i = 0; i < changes->count; i++) {
 		const struct extent *change = &changes->extent[i];

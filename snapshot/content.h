@@ -42,7 +42,8 @@ void content_copy(struct content *to, enum space space, const struct content *fr
 
 void content_clone(struct content *to, const struct content *from);
 
-/* Builds one map of `to` from `parent` and `changes`, in which layer 0 stands for `sealed`. */
+/* Builds one map of `to` from `parent` and `changes`, in which layer 0 stands for `sealed`. It may
+ * be longer than the parent's. */
 MUST_CHECK int content_apply(struct content *to, enum space space, const struct content *parent,
 			     const struct extent_map *changes, struct layer sealed);
 

@@ -80,6 +80,18 @@ void cow_disk_fini(struct cow_disk *cow)
 	fd_close(&cow->disk.write_fd);
 }
 
+int cow_disk_grow(struct cow_disk *cow, uint64_t bytes)
+{
+	if (bytes <= cow->disk.size)
+		return 0;
+
+	int rc = pageset_grow(&cow->changed, bytes / PAGE_BYTES);
+
+	if (!rc && !(rc = pageset_grow(&cow->discarded, bytes / PAGE_BYTES)))
+		cow->disk.size = bytes;
+	return rc;
+}
+
 bool cow_disk_list_changes(const struct cow_disk *cow, struct extent_map *changes)
 {
 	bool has_data = false;

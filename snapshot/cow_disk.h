@@ -19,6 +19,9 @@ struct cow_disk {
 MUST_CHECK int cow_disk_init(struct cow_disk *cow, const struct view *view, int top_fd);
 void cow_disk_fini(struct cow_disk *cow);
 
+/* What lies past the end of the view reads as zeros. */
+MUST_CHECK int cow_disk_grow(struct cow_disk *cow, uint64_t bytes);
+
 /* Lists what changed, with the top as layer 0. Returns whether the top holds any of it. */
 bool cow_disk_list_changes(const struct cow_disk *cow, struct extent_map *changes);
 /* Forgets all changes: the view now has them, or they are being rolled back. */

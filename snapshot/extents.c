@@ -54,6 +54,8 @@ struct extent extents_at(const struct extent_map *map, uint64_t page, uint64_t e
 {
 	size_t low = 0;
 
+	if (page >= map->pages)
+		return (struct extent){(uint32_t)page, (uint32_t)(end - page), EXTENT_ZERO, 0};
 	for (size_t high = map->count; high - low > 1;) {
 		size_t middle = (low + high) / 2;
 

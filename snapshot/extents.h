@@ -36,7 +36,8 @@ void extents_append(struct extent_map *map, uint64_t count, uint32_t layer, uint
 void extents_free(struct extent_map *map);
 
 uint64_t extents_data_pages(const struct extent_map *map);
-/* The part of the extent at `page` that starts there and stops at `end` or sooner. */
+/* The part of the extent at `page` that starts there and stops at `end` or sooner. Past the end of
+ * the map there are zeros. */
 struct extent extents_at(const struct extent_map *map, uint64_t page, uint64_t end);
 
 /* Twelve bytes an extent: count, layer and file page, each a little-endian u32. */

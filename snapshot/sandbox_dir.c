@@ -81,6 +81,16 @@ static int write_record(const struct store *store, const struct sandbox_record *
 	return fd < 0 ? -errno : fd_write_all(fd, out.data, out.len);
 }
 
+int check_disk_growth(const struct sandbox_record *record, uint64_t disk, struct err *err)
+{
+	if (disk < record->disk)
+		return err_set(err, EINVAL,
+			       "a disk can only grow, and this one has %s already (for a smaller "
+			       "one, create another sandbox)",
+			       format_size(record->disk).text);
+	return check_shape(record->cpus, record->memory, disk, err);
+}
+
 int sandbox_record_update(const struct store *store, const struct sandbox_record *record,
 			  struct err *err)
 {

@@ -53,6 +53,8 @@ void sandbox_dir_tidy(const struct store *store, const char *id);
 
 MUST_CHECK int sandbox_record_read(const struct store *store, const char *id,
 				   struct sandbox_record *record, struct err *err);
+MUST_CHECK int check_disk_growth(const struct sandbox_record *record, uint64_t disk,
+				 struct err *err);
 /* Replaces the record in one step. */
 MUST_CHECK int sandbox_record_update(const struct store *store, const struct sandbox_record *record,
 				     struct err *err);

@@ -32,6 +32,20 @@ int pageset_init(struct pageset *set, uint64_t pages)
 	return 0;
 }
 
+int pageset_grow(struct pageset *set, uint64_t pages)
+{
+	struct pageset larger;
+	int rc = pageset_init(&larger, pages);
+
+	if (rc)
+		return rc;
+	for (struct page_run run = {0}; pageset_next(set, &run);)
+		pageset_add(&larger, run.first, run.count);
+	pageset_fini(set);
+	*set = larger;
+	return 0;
+}
+
 void pageset_fini(struct pageset *set)
 {
 	if (set->summary)

@@ -17,6 +17,8 @@ struct page_run {
 };
 
 MUST_CHECK int pageset_init(struct pageset *set, uint64_t pages);
+/* Makes room for `pages`, keeping the members. A failure changes nothing. */
+MUST_CHECK int pageset_grow(struct pageset *set, uint64_t pages);
 void pageset_fini(struct pageset *set);
 
 /* Ranges must lie within the set. */

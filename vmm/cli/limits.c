@@ -12,11 +12,6 @@ static int update(struct client *client, const struct arguments *arguments, stru
 	const struct limit_changes unchanged = NO_LIMIT_CHANGES;
 	struct sandbox sandbox;
 
-	if (arguments->sandbox.disk)
-		return err_set(err, ENOTSUP,
-			       "a disk's size is fixed when its sandbox starts (create one with "
-			       "--disk, and vmm "
-			       "cp the files over)");
 	if (!memcmp(&arguments->limits, &unchanged, sizeof(unchanged)))
 		return err_set(err, EINVAL, "name a limit to change (see: vmm update --help)");
 

@@ -35,7 +35,7 @@ static const struct option {
 	{OPTIONS_SANDBOX, 0, "disk", VALUE_SIZE, AT(sandbox.disk), "SIZE", "size of the disk, up to 1T (default 8G)"},
 	{OPTIONS_MACHINE, 0, "kernel", VALUE_TEXT, AT(sandbox.kernel), "PATH", "an ELF or bzImage kernel (default: the installed one)"},
 	{OPTIONS_UPDATE, 0, "mem", VALUE_RATE, AT(limits.memory), "SIZE", "memory, up to what it started with"},
-	{OPTIONS_UPDATE, 0, "disk", VALUE_SIZE, AT(sandbox.disk), "SIZE", NULL},
+	{OPTIONS_UPDATE, 0, "disk", VALUE_SIZE, AT(limits.disk), "SIZE", "size of the disk, which can only grow"},
 	{OPTIONS_LIMITS, 0, "ttl", VALUE_DURATION, AT(limits.ttl_ms), "TIME", "remove the sandbox after this long"},
 	{OPTIONS_LIMITS, 0, "idle-pause", VALUE_DURATION, AT(limits.idle_pause_ms), "TIME", "pause it after this long with no client"},
 	{OPTIONS_LIMITS, 0, "cpu-limit", VALUE_FRACTION, AT(limits.millicpus), "CPUS", "host CPU that it may use, such as 0.5; needs cgroup v2"},
@@ -81,7 +81,7 @@ static void print_help(const struct command *command)
 		char letter[] = {'-', option->letter, ',', '\0'};
 		char form[32];
 
-		if (!(option->group & command->options) || !option->help)
+		if (!(option->group & command->options))
 			continue;
 		snprintf(form, sizeof(form), "--%s %s", option->name,
 			 option->value_name ? option->value_name : "");

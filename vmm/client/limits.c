@@ -58,7 +58,10 @@ int sandbox_update(struct sandbox *sandbox, const struct limit_changes *changes,
 	put_change(&request, CONTROL_DISK_RATE, changes->disk_rate, &policy->disk_rate);
 	put_change(&request, CONTROL_TTL_MS, changes->ttl_ms, NULL);
 	put_change(&request, CONTROL_IDLE_PAUSE_MS, changes->idle_pause_ms, NULL);
-	if ((rc = policy_check(policy, info.record.memory, err)))
+	put_change(&request, CONTROL_DISK_BYTES, changes->disk, NULL);
+	if ((rc = policy_check(policy, info.record.memory, err)) ||
+	    (changes->disk != LIMIT_UNCHANGED &&
+	     (rc = check_disk_growth(&info.record, changes->disk, err))))
 		return rc;
 
 	/* While this is open the sandbox is not idle, so its monitor stays the same one. */

@@ -5,14 +5,15 @@
 
 #define LIMIT_UNCHANGED UINT64_MAX
 
-/* For each, 0 lifts the limit. */
+/* For each but the disk's size, 0 lifts the limit. */
 struct limit_changes {
-	uint64_t millicpus, memory, pids, disk_rate, ttl_ms, idle_pause_ms;
+	uint64_t millicpus, memory, disk, pids, disk_rate, ttl_ms, idle_pause_ms;
 };
 
 #define NO_LIMIT_CHANGES                                                                           \
 	((struct limit_changes){LIMIT_UNCHANGED, LIMIT_UNCHANGED, LIMIT_UNCHANGED,                 \
-				LIMIT_UNCHANGED, LIMIT_UNCHANGED, LIMIT_UNCHANGED})
+				LIMIT_UNCHANGED, LIMIT_UNCHANGED, LIMIT_UNCHANGED,                 \
+				LIMIT_UNCHANGED})
 
 MUST_CHECK int sandbox_update(struct sandbox *sandbox, const struct limit_changes *changes,
 			      struct err *err);

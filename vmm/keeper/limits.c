@@ -28,6 +28,7 @@ void limits_put_for_monitor(const struct keeper *keeper, struct buf *fields)
 {
 	const struct sandbox_record *record = keeper->record;
 
+	put_u64(fields, MONITOR_DISK_BYTES, record->disk);
 	put_u64(fields, MONITOR_DISK_RATE, record->policy.disk_rate);
 	put_u64(fields, MONITOR_BALLOON_PAGES,
 		record->policy.memory ? (record->memory - record->policy.memory) / PAGE_BYTES : 0);
@@ -95,6 +96,7 @@ static void read_changes(struct fields *in, struct sandbox_record *record)
 
 	policy->millicpus = get_u64_or(in, CONTROL_MILLICPUS, policy->millicpus);
 	policy->memory = get_u64_or(in, CONTROL_MEMORY, policy->memory);
+	record->disk = get_u64_or(in, CONTROL_DISK_BYTES, record->disk);
 	policy->pids = get_u64_or(in, CONTROL_PIDS, policy->pids);
 	policy->disk_rate = get_u64_or(in, CONTROL_DISK_RATE, policy->disk_rate);
 	if (policy->memory == record->memory)
@@ -133,6 +135,8 @@ int limits_update(struct keeper *keeper, struct fields *in, struct err *err)
 	int rc = in->bad ? err_set(err, EINVAL, "a limit is malformed")
 			 : policy_check(&changed.policy, changed.memory, err);
 
+	if (!rc)
+		rc = check_disk_growth(keeper->record, changed.disk, err);
 	if (!rc && changed.policy.memory && !limits_private_memory(keeper))
 		rc = err_set(err, ENOTSUP,
 			     "cannot enforce --mem: the monitor is not to be seen in /proc");
@@ -144,6 +148,7 @@ int limits_update(struct keeper *keeper, struct fields *in, struct err *err)
 	uint64_t grace_ends = keeper->limits.memory_grace_ends;
 
 	*keeper->record = changed;
+	keeper->chain.disk_bytes = changed.disk;
 	audit_event(&keeper->audit, "update", describe_policy(keeper->record));
 	limits_begin_watch(keeper);
 	if (!has_field(in, CONTROL_MEMORY))

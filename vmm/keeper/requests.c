@@ -100,7 +100,7 @@ static int serve_update(struct keeper *keeper, struct link *link, struct fields 
 
 	if (rc)
 		return rc;
-	if (has_field(in, CONTROL_PIDS)) {
+	if (has_field(in, CONTROL_PIDS) || has_field(in, CONTROL_DISK_BYTES)) {
 		link->state = LINK_DEFERRED; /* until the agent has answered */
 		keeper_begin_wake(keeper, WAKE_LIMITS);
 	} else {
@@ -248,8 +248,9 @@ static const struct request_kind {
 	{CONTROL_STATUS, false, false, 0, serve_status},
 	{CONTROL_STATS, false, false, 0, serve_stats},
 	{CONTROL_UPDATE, true, false,
-	 1 << CONTROL_MILLICPUS | 1 << CONTROL_MEMORY | 1 << CONTROL_PIDS | 1 << CONTROL_DISK_RATE |
-		 1 << CONTROL_TTL_MS | 1 << CONTROL_IDLE_PAUSE_MS,
+	 1 << CONTROL_MILLICPUS | 1 << CONTROL_MEMORY | 1 << CONTROL_PIDS |
+		 1 << CONTROL_DISK_BYTES | 1 << CONTROL_DISK_RATE | 1 << CONTROL_TTL_MS |
+		 1 << CONTROL_IDLE_PAUSE_MS,
 	 serve_update},
 	{CONTROL_REMOVE, false, false, 0, serve_remove},
 	{CONTROL_CONNECT, true, false, 1 << CONTROL_PORT, serve_connect},

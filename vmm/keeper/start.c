@@ -50,7 +50,7 @@ static int take_shape(struct keeper *keeper, struct manifest *snapshot, struct e
 	if (!snapshot->machine.len)
 		return err_set(err, EBADMSG, "it is damaged: it has no machine state");
 	if ((record->cpus && record->cpus != snapshot->cpus) ||
-	    (record->memory && record->memory != memory) || (record->disk && record->disk != disk))
+	    (record->memory && record->memory != memory) || (record->disk && record->disk < disk))
 		return err_set(
 			err, EINVAL,
 			"a snapshot's size is fixed, and this one has %" PRIu64
@@ -58,7 +58,9 @@ static int take_shape(struct keeper *keeper, struct manifest *snapshot, struct e
 			snapshot->cpus, format_size(memory).text, format_size(disk).text);
 	record->cpus = snapshot->cpus;
 	record->memory = memory;
-	record->disk = disk;
+	record->disk = max_u64(record->disk, disk);
+	if (check_shape(record->cpus, record->memory, record->disk, err))
+		return -EINVAL;
 	if (!snapshot->tree)
 		snapshot->tree = new_id();
 	keeper->generation = snapshot->generation;
@@ -93,8 +95,7 @@ static int send_start(struct keeper *keeper, const struct handover *handover, st
 
 	put_bytes(&start.fields, MONITOR_MANIFEST, handover->manifest.data, handover->manifest.len);
 	put_u64(&start.fields, MONITOR_HANDOVER_FDS, handover->fds.count);
-	put_u64(&start.fields, MONITOR_LARGEST_FILE,
-		max_u64(keeper->record->memory, keeper->record->disk));
+	keeper->chain.disk_bytes = keeper->record->disk;
 	limits_put_for_monitor(keeper, &start.fields);
 	if (keeper->launch->boot)
 		start_add_boot(&start, keeper->launch->boot);

@@ -82,6 +82,9 @@ static int send_wake(struct keeper *keeper, enum wake_kind kind, struct err *err
 		put_u64(&wake, TAG_NO_HOOKS, 1);
 	if (kind != WAKE_CLOCK)
 		put_u64(&wake, TAG_PIDS_MAX, keeper->record->policy.pids);
+	if (kind != WAKE_CLOCK &&
+	    keeper->record->disk > manifest_bytes(&keeper->chain.head, SPACE_DISK))
+		put_u64(&wake, TAG_DISK_BYTES, keeper->record->disk);
 	if (kind != WAKE_LIMITS)
 		put_u64(&wake, TAG_TIME_NS, clock_ns(CLOCK_REALTIME));
 	keeper->wake_sent_ns = monotonic_ns();

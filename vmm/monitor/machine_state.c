@@ -106,7 +106,7 @@ int monitor_load(struct monitor *monitor, struct slice machine, struct err *err)
 					 get_bytes(&in, MACHINE_STATE_FIRST_SLOT + slot), err);
 	if (!rc)
 		rc = vm_load(&monitor->vm, get_bytes(&in, MACHINE_STATE_VM), err);
-	if (!rc) /* the snapshot has brought back the target that it had */
-		monitor_apply_limits(monitor);
+	if (!rc) /* the snapshot has brought back the sizes that it had */
+		rc = monitor_apply_limits(monitor, err);
 	return rc == -EINVAL ? -EBADMSG : rc;
 }

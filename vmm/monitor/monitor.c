@@ -38,8 +38,7 @@ static int handle(struct monitor *monitor, uint16_t type, struct request *reques
 		return 0;
 	case MONITOR_LIMITS:
 		monitor_read_limits(monitor, &request->in);
-		monitor_apply_limits(monitor);
-		return 0;
+		return monitor_apply_limits(monitor, err);
 	case MONITOR_USAGE:
 		monitor_report_usage(monitor);
 		return 0;
@@ -156,13 +155,10 @@ static int confine_vcpu(struct err *err)
 }
 
 /* The last stage of the jail: from here each thread has only the calls that its job needs. */
-static int start_confined_threads(struct monitor *monitor, uint64_t largest_file, struct err *err)
+static int start_confined_threads(struct monitor *monitor, struct err *err)
 {
 	bool filtered = !(monitor->waived & JAIL_SECCOMP);
-	struct rlimit size;
 
-	if (!getrlimit(RLIMIT_FSIZE, &size) && size.rlim_cur > largest_file)
-		setrlimit(RLIMIT_FSIZE, &(struct rlimit){largest_file, largest_file});
 	fd_close(&monitor->vm.kvm_fd);
 
 	int rc = vm_start_threads(&monitor->vm, filtered ? confine_vcpu : NULL, err);
@@ -189,8 +185,7 @@ static int start(struct monitor *monitor, struct err *err)
 	rc = monitor_build(monitor, &request, &phases, err);
 	frame_fds_close(&request.fds);
 	if (!rc)
-		rc = start_confined_threads(
-			monitor, get_u64_or(&request.in, MONITOR_LARGEST_FILE, RLIM_INFINITY), err);
+		rc = start_confined_threads(monitor, err);
 	if (rc)
 		return rc;
 	monitor_resume(monitor);

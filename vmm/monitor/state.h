@@ -26,7 +26,7 @@ struct monitor {
 	bool is_sandbox;
 	int layer_fd; /* for the next checkpoint, or -1 */
 	unsigned waived;
-	uint64_t disk_rate, balloon_pages;
+	uint64_t disk_bytes, disk_rate, balloon_pages;
 	uint64_t disk_error_reported_ns, throttling_reported_ns;
 
 	struct loop_op channel_poll, vm_event;
@@ -50,7 +50,7 @@ MUST_CHECK int monitor_wire_devices(struct monitor *monitor, int console_out, in
 				    struct err *err);
 
 void monitor_read_limits(struct monitor *monitor, struct fields *in);
-void monitor_apply_limits(struct monitor *monitor);
+MUST_CHECK int monitor_apply_limits(struct monitor *monitor, struct err *err);
 void monitor_report_usage(struct monitor *monitor);
 
 /* machine_state.c */

@@ -181,14 +181,21 @@ int monitor_wire_devices(struct monitor *monitor, int console_out, int console_i
 
 void monitor_read_limits(struct monitor *monitor, struct fields *in)
 {
+	monitor->disk_bytes = get_u64_or(in, MONITOR_DISK_BYTES, 0);
 	monitor->disk_rate = get_u64_or(in, MONITOR_DISK_RATE, 0);
 	monitor->balloon_pages = get_u64_or(in, MONITOR_BALLOON_PAGES, 0);
 }
 
-void monitor_apply_limits(struct monitor *monitor)
+int monitor_apply_limits(struct monitor *monitor, struct err *err)
 {
+	int rc = cow_disk_grow(&monitor->live.disk, monitor->disk_bytes);
+
+	if (rc)
+		return err_sys(err, rc, "cannot grow the disk");
+	virtio_blk_announce_size(monitor->device[SLOT_ROOT_DISK]);
 	virtio_blk_set_rate(monitor->device[SLOT_ROOT_DISK], monitor->disk_rate);
 	virtio_balloon_set_target(monitor->device[SLOT_BALLOON], (uint32_t)monitor->balloon_pages);
+	return 0;
 }
 
 void monitor_report_usage(struct monitor *monitor)

@@ -40,6 +40,7 @@ enum control_tag {
 	CONTROL_DISK_READ_BYTES = 20,
 	CONTROL_DISK_WRITTEN_BYTES = 21,
 	CONTROL_IO_BACKEND = 22,
+	CONTROL_DISK_BYTES = 23,
 };
 
 /* What becomes of an unnamed snapshot while the connection that asked for it stays open. */

@@ -30,7 +30,7 @@ enum monitor_frame {
 	MONITOR_ABORT,  /* the top, if it was sealed */
 	/* MANIFEST, SAME_BYTES; a handover's descriptors. FRAME_ERROR means nothing was touched. */
 	MONITOR_ROLLBACK,
-	MONITOR_LIMITS, /* DISK_RATE, BALLOON_PAGES, which MONITOR_START may have too */
+	MONITOR_LIMITS, /* DISK_BYTES, DISK_RATE, BALLOON_PAGES, which MONITOR_START may have too */
 	MONITOR_USAGE,  /* replies with BALLOON_PAGES and the disk's byte counts */
 
 	/* From the monitor, at any time. */
@@ -70,7 +70,7 @@ enum monitor_tag {
 	MONITOR_READ_BYTES,
 	MONITOR_WRITTEN_BYTES,
 	MONITOR_USES_IO_URING,
-	MONITOR_LARGEST_FILE,
+	MONITOR_DISK_BYTES,
 };
 
 enum guest_end {
