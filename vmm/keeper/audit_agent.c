@@ -168,6 +168,10 @@ static void log_result(void *context, struct link *link, const struct frame *las
 
 		message.len = min_u64(message.len, MAX_MESSAGE_BYTES);
 		json_object_set_new(result, "error", json_text(message));
+		/* A command that the process limit kept from starting has no AGENT_EXIT. */
+		if (get_u64(&in, ERROR_CODE) == EAGAIN && !tally->command)
+			audit_overrun(context, COUNTER_PIDS, 1,
+				      json_pack("{s:o}", "request", json_count(tally->request)));
 	} else if (last && last->type == AGENT_EXIT) {
 		describe_exit(context, link, &in, result);
 	}
