@@ -6,7 +6,7 @@ scripts = $(shell grep -rlIE -m1 '^$(1)' $(SOURCE_FOLDERS))
 HASH := \#
 SHELL_SCRIPTS = $(call scripts,$(HASH)(!/bin/.*sh| shellcheck shell=.*)$$)
 PYTHON_PROGRAMS = $(call scripts,$(HASH)!/usr/bin/(env )?python3)
-TIDY_TARGETS := $(addprefix tidy/,$(filter-out tests/%,$(call sources,*.c)))
+TIDY_TARGETS := $(addprefix tidy/,$(call sources,*.c))
 WITH_LINTERS = PATH="$$(tools/setup/lint-path):$$PATH"
 
 .PHONY: lint format lint-packages lint-format lint-shell lint-python lint-layout $(TIDY_TARGETS)
