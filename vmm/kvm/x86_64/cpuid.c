@@ -157,7 +157,9 @@ int cpu_model_apply(const struct cpu_model *model, struct vcpu *vcpu, struct err
 		if (model->leaf[i].function == 0x8000001e)
 			continue;
 		table.leaf[count] = model->leaf[i];
-		set_topology(&table.leaf[count++], id, cpus, id_bits);
+		/* Again, since a saved model may have been made to turn on what is hidden. */
+		if (restrict_leaf(&table.leaf[count]))
+			set_topology(&table.leaf[count++], id, cpus, id_bits);
 	}
 	table.leaf[count++] = topology_level(0, 0, 1, id);
 	table.leaf[count++] = topology_level(1, id_bits, cpus, id);
@@ -180,6 +182,24 @@ void cpu_model_encode(const struct cpu_model *model, struct buf *out)
 	}
 }
 
+/* KVM takes the first leaf that matches, and without this flag any index matches. */
+static bool is_indexed(const struct kvm_cpuid_entry2 *leaf)
+{
+	return leaf->flags & KVM_CPUID_FLAG_SIGNIFCANT_INDEX;
+}
+
+/* Whether KVM could find another leaf than the one that is checked and restricted here. */
+static bool is_ambiguous(const struct cpu_model *model, const struct kvm_cpuid_entry2 *leaf)
+{
+	if (!is_indexed(leaf) && (leaf->index || leaf->function == 7 || leaf->function == 0xd))
+		return true;
+	for (const struct kvm_cpuid_entry2 *other = model->leaf; other < leaf; other++)
+		if (other->function == leaf->function &&
+		    (other->index == leaf->index || !is_indexed(other) || !is_indexed(leaf)))
+			return true;
+	return false;
+}
+
 int cpu_model_decode(struct cpu_model *model, struct slice bytes)
 {
 	uint32_t words[ENCODED_WORDS];
@@ -192,6 +212,8 @@ int cpu_model_decode(struct cpu_model *model, struct slice bytes)
 		memcpy(words, bytes.data + i * sizeof(words), sizeof(words));
 		model->leaf[i] = (struct kvm_cpuid_entry2){words[0], words[1], words[2], words[3],
 							   words[4], words[5], words[6], {0}};
+		if (is_ambiguous(model, &model->leaf[i]))
+			return -EBADMSG;
 	}
 	return 0;
 }
