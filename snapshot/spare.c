@@ -9,8 +9,7 @@
 #define SLICE_PAGES 64
 #define SPARE_BYTES (SPARE_PAGES * PAGE_BYTES)
 
-/* A copy-on-write file system can run out of room under a mapping, which would be a SIGBUS. */
-static bool overwrites_in_place(int fd)
+bool spare_may_map(int fd)
 {
 	struct statfs info;
 
@@ -21,7 +20,7 @@ static bool overwrites_in_place(int fd)
 
 void spare_begin(struct spare *spare, int fd)
 {
-	void *at = overwrites_in_place(fd)
+	void *at = spare_may_map(fd)
 			   ? mmap(NULL, SPARE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
 			   : MAP_FAILED;
 

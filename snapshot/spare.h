@@ -16,6 +16,12 @@ struct spare {
 	bool filling;
 };
 
+/*
+ * Whether this file's file system is one of those where a shared mapping is safe. One that copies
+ * on write can run out of room under it, which is a SIGBUS. On overlayfs a lease does not see it.
+ */
+bool spare_may_map(int fd);
+
 /* Borrows `fd`, an empty file. If anything fails, the checkpoint is merely slower. */
 void spare_begin(struct spare *spare, int fd);
 /* Does a short slice of the work. Call it while spare->filling. */

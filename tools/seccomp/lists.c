@@ -1,5 +1,6 @@
 #include "tools/seccomp/lists.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -13,6 +14,8 @@
 #define IF(call, argument, value) {#call, argument, UINT32_MAX, value}
 #define IF_BITS(call, argument, mask, value) {#call, argument, mask, value}
 #define END {NULL, 0, 0, 0}
+
+#define GUARD_INSTALL 102 /* how glibc 2.42 guards a stack */
 
 #define NEW_NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | \
 			CLONE_NEWUTS | CLONE_NEWCGROUP)
@@ -46,6 +49,7 @@ static const struct allowed_call io_thread[] = {
 	ANY(pread64), ANY(pwritev),		/* layers */
 	ANY(fallocate), ANY(ftruncate), ANY(fstatfs),
 	IF(madvise, 2, MADV_POPULATE_WRITE), IF(madvise, 2, MADV_RANDOM),
+	IF(madvise, 2, MADV_DONTNEED),		/* the balloon */
 	END,
 };
 
@@ -58,7 +62,7 @@ static const struct allowed_call with_io_uring[] = {
 static const struct allowed_call with_epoll[] = {
 	/* Threads for file I/O, but no process. */
 	IF_BITS(clone, 0, CLONE_THREAD | NEW_NAMESPACES, CLONE_THREAD),
-	IF_BITS(mprotect, 2, PROT_EXEC, 0), IF(madvise, 2, MADV_DONTNEED),
+	IF_BITS(mprotect, 2, PROT_EXEC, 0), IF(madvise, 2, GUARD_INSTALL),
 	ANY(set_robust_list), ANY(rseq), ANY(exit),
 	ANY(preadv), ANY(fdatasync),
 	END,
@@ -68,16 +72,23 @@ static const struct allowed_call keeper[] = {
 	/* The store, as far as Landlock allows. */
 	ANY(openat), ANY(newfstatat), ANY(fstat), ANY(faccessat), ANY(faccessat2), ANY(getdents64),
 	ANY(readlinkat), ANY(symlinkat), ANY(linkat), ANY(renameat), ANY(renameat2), ANY(unlinkat),
-	ANY(pread64), ANY(pwrite64), ANY(lseek), ANY(ftruncate), ANY(fsync), ANY(flock), ANY(fcntl),
+	ANY(pread64), ANY(pwrite64), ANY(lseek), ANY(ftruncate), ANY(fsync), ANY(flock),
+	/* Leases. F_SETOWN would let it signal any process. */
+	IF(fcntl, 1, F_SETLEASE), IF(fcntl, 1, F_SETSIG), IF(fcntl, 1, F_GETFL),
 	/* Clients and the monitor, but no network. */
 	IF(socket, 0, AF_UNIX), IF(socketpair, 0, AF_UNIX), ANY(bind), ANY(listen), ANY(accept4),
 	ANY(connect), ANY(shutdown), ANY(sendto), ANY(recvfrom), ANY(sendmsg), ANY(recvmsg),
 	ANY(poll), ANY(ppoll), ANY(clock_nanosleep),
 	/* Its children: the monitor, which it has a handle on, and a copy of itself for chores. */
 	ANY(pidfd_send_signal), ANY(wait4), IF_BITS(clone, 0, NEW_NAMESPACES, 0), ANY(pipe2),
-	ANY(set_robust_list), ANY(close_range), ANY(setpriority), IF(prctl, 0, PR_SET_NAME),
+	ANY(set_robust_list), ANY(close_range), IF(setpriority, 1, 0), IF(prctl, 0, PR_SET_NAME),
 	ANY(getrandom), ANY(getpid),
 	ANY(sysinfo),				/* qsort asks how much memory there is */
+	END,
+};
+
+static const struct allowed_call shared_mappings[] = {
+	IF_BITS(mmap, 3, MAP_SHARED, MAP_SHARED),
 	END,
 };
 // clang-format on
@@ -95,4 +106,5 @@ const struct filter_spec filter_specs[FILTER_COUNT] = {
 			     kvm_io_thread_ioctls,
 			     SCMP_ACT_KILL_PROCESS},
 	[FILTER_KEEPER] = {{everyone, keeper}, NULL, SCMP_ACT_ERRNO(EPERM)},
+	[FILTER_NO_SHARED_MAPPINGS] = {{shared_mappings}, NULL, SCMP_ACT_ALLOW},
 };

@@ -15,7 +15,7 @@ struct allowed_call {
 struct filter_spec {
 	const struct allowed_call *lists[4];
 	const unsigned long *ioctls; /* ends with 0; may be NULL */
-	uint32_t otherwise;
+	uint32_t otherwise;          /* if this is to allow, the lists are of what is forbidden */
 };
 
 extern const struct filter_spec filter_specs[FILTER_COUNT];

@@ -18,7 +18,7 @@
 static const struct sock_filter end_dry_run =
 	BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args));
 
-static int allow(scmp_filter_ctx filter, const struct allowed_call *call)
+static int add_rule(scmp_filter_ctx filter, uint32_t action, const struct allowed_call *call)
 {
 	struct scmp_arg_cmp condition = {call->argument, SCMP_CMP_MASKED_EQ, call->mask,
 					 call->value};
@@ -30,12 +30,14 @@ static int allow(scmp_filter_ctx filter, const struct allowed_call *call)
 	}
 	/* A negative number is a call that only other architectures have. */
 	return number < 0 ? 0
-			  : seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, number, call->mask != 0,
+			  : seccomp_rule_add_array(filter, action, number, call->mask != 0,
 						   &condition);
 }
 
 static int compile(const struct filter_spec *spec, int fd)
 {
+	uint32_t action =
+		spec->otherwise == SCMP_ACT_ALLOW ? SCMP_ACT_KILL_PROCESS : SCMP_ACT_ALLOW;
 	scmp_filter_ctx filter = seccomp_init(spec->otherwise);
 	int rc = filter ? seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, OPTIMISE_AS_TREE)
 			: -ENOMEM;
@@ -48,9 +50,10 @@ static int compile(const struct filter_spec *spec, int fd)
 	for (size_t i = 0; i < ARRAY_LEN(spec->lists); i++)
 		for (const struct allowed_call *call = spec->lists[i]; !rc && call && call->name;
 		     call++)
-			rc = allow(filter, call);
+			rc = add_rule(filter, action, call);
 	for (const unsigned long *request = spec->ioctls; !rc && request && *request; request++)
-		rc = allow(filter, &(struct allowed_call){"ioctl", 1, UINT32_MAX, *request});
+		rc = add_rule(filter, action,
+			      &(struct allowed_call){"ioctl", 1, UINT32_MAX, *request});
 	if (!rc && write(fd, &end_dry_run, sizeof(end_dry_run)) != sizeof(end_dry_run))
 		rc = -EIO;
 	if (!rc)

@@ -57,6 +57,7 @@ enum filter {
 	FILTER_IO_URING,
 	FILTER_IO_EPOLL,
 	FILTER_KEEPER,
+	FILTER_NO_SHARED_MAPPINGS, /* goes beneath another */
 	FILTER_COUNT,
 };
 

@@ -161,7 +161,12 @@ static int start_confined_threads(struct monitor *monitor, struct err *err)
 
 	fd_close(&monitor->vm.kvm_fd);
 
-	int rc = vm_start_threads(&monitor->vm, filtered ? confine_vcpu : NULL, err);
+	int rc = filtered && monitor->is_sandbox && !spare_may_map(monitor->live.disk.disk.write_fd)
+			 ? jail_install_filter(FILTER_NO_SHARED_MAPPINGS, err)
+			 : 0;
+
+	if (!rc)
+		rc = vm_start_threads(&monitor->vm, filtered ? confine_vcpu : NULL, err);
 
 	if (rc || !filtered)
 		return rc;
