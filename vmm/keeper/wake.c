@@ -17,8 +17,29 @@
 /* After a wake-up slower than this, the time that it carried may be stale, and is sent again. */
 #define SLOW_WAKE_NS (200 * NS_PER_MS)
 
+/* Ends a wake-up, and answers the requests that began it. */
+static void become_ready(struct keeper *keeper, int code, const struct err *failure)
+{
+	keeper->stage = STAGE_READY;
+	keeper->idle_since_ns = monotonic_ns();
+	for (size_t i = 0; i < keeper->link_count; i++) {
+		if (keeper->link[i]->state == LINK_DEFERRED && code)
+			link_fail(keeper->link[i], code, failure->text);
+		else if (keeper->link[i]->state == LINK_DEFERRED)
+			link_reply(keeper->link[i], &(struct buf){0}, LINK_CLOSING);
+	}
+}
+
 static void give_up(struct keeper *keeper, int code, struct err *err)
 {
+	/* A sandbox that was running well is not worth a limit that its guest did not take up. */
+	if (keeper->stage == STAGE_WAKING && keeper->wake_sent == WAKE_LIMITS) {
+		fd_close(&keeper->agent);
+		become_ready(keeper,
+			     err_wrap(err, code, "the limit is recorded, but not yet in force"),
+			     err);
+		return;
+	}
 	if (keeper->disk_error)
 		err_format(err, keeper->disk_error, "%s, after its disk failed", err->text);
 	keeper_end(keeper, FATE_STOPPED, code, err);
@@ -103,6 +124,7 @@ void keeper_begin_wake(struct keeper *keeper, enum wake_kind kind)
 	if (keeper->stage == STAGE_ENDING)
 		return;
 	keeper->stage = STAGE_WAKING;
+	keeper->wake_sent = kind;
 	keeper->stage_deadline = deadline_after_ms(WAKE_MS);
 	keeper->generation += kind == WAKE_WHOLE && !keeper->launch->boot;
 	fd_close(&keeper->agent);
@@ -176,11 +198,7 @@ void keeper_read_wake_reply(struct keeper *keeper)
 		give_up(keeper, rc, &err);
 		return;
 	}
-	keeper->stage = STAGE_READY;
-	keeper->idle_since_ns = monotonic_ns();
 	if (keeper->starter >= 0)
 		answer_starter(keeper);
-	for (size_t i = 0; i < keeper->link_count; i++)
-		if (keeper->link[i]->state == LINK_DEFERRED)
-			link_reply(keeper->link[i], &(struct buf){0}, LINK_CLOSING);
+	become_ready(keeper, 0, NULL);
 }
