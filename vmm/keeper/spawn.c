@@ -179,8 +179,10 @@ int start_send(struct start_message *start, struct monitor_process *monitor, uin
 	       uint64_t memory, struct err *err)
 {
 	SCOPED_FD kvm = host_open_kvm(err);
-	int rc = kvm < 0 ? kvm : 0;
+	/* Here, since it reads settings that the monitor cannot see. */
+	int rc = kvm < 0 ? kvm : start->saved_here ? 0 : host_check_kvm(kvm, err);
 
+	put_u64(&start->fields, MONITOR_SAVED_HERE, start->saved_here);
 	put_u64(&start->fields, MONITOR_CPUS, cpus);
 	put_u64(&start->fields, MONITOR_MEMORY, memory);
 	start_add_fd(start, MONITOR_FD_KVM, kvm);

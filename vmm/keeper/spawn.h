@@ -28,6 +28,7 @@ int monitor_reap(struct monitor_process *monitor);
 struct start_message {
 	struct buf fields;
 	struct frame_fds fds;
+	bool saved_here; /* on this host since it booted, so the host needs no check */
 };
 
 void start_add_fd(struct start_message *start, uint16_t tag, int fd);

@@ -100,8 +100,8 @@ static int send_start(struct keeper *keeper, const struct handover *handover, st
 	if (keeper->launch->boot)
 		start_add_boot(&start, keeper->launch->boot);
 	else
-		put_u64(&start.fields, MONITOR_SAVED_HERE,
-			!head->imported && !strcmp(head->boot_id, store_boot_id(keeper->store)));
+		start.saved_here =
+			!head->imported && !strcmp(head->boot_id, store_boot_id(keeper->store));
 	return start_send(&start, &keeper->monitor, head->cpus, keeper->record->memory, err);
 }
 

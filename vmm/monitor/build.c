@@ -107,8 +107,7 @@ int monitor_build(struct monitor *monitor, struct request *start, struct phases 
 	phase_end(phases, PHASE_MEMORY);
 	if (!rc && !config.saved_here)
 		rc = host_check_virtualization(err);
-	if (!rc && !config.saved_here)
-		rc = host_check_kvm(files.kvm, err);
+
 	if (!rc)
 		rc = vm_create(&monitor->vm, &config, err);
 	phase_end(phases, PHASE_VM);
