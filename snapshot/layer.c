@@ -9,6 +9,7 @@
 
 #include "vmm/base/fd.h"
 
+#define LAST_WRITER_NS NS_PER_S
 #define SUM_BYTES 4
 #define SUM_CHUNK_BYTES (256 * KIB)
 
@@ -44,12 +45,25 @@ void layer_remove(const struct store *store, uint64_t id)
 	unlinkat(store->dir, store_id_path("layers", id, "").text, 0);
 }
 
+/* io_uring may let go of a closed file a moment after its last operation has completed. */
+static int take_read_lease(int fd)
+{
+	uint64_t deadline = monotonic_ns() + LAST_WRITER_NS;
+
+	while (fcntl(fd, F_SETLEASE, F_RDLCK)) {
+		if (errno != EAGAIN || monotonic_ns() >= deadline)
+			return -1;
+		usleep(100);
+	}
+	return 0;
+}
+
 int layer_seal(int read_only_fd, struct layer *layer, struct err *err)
 {
 	struct stat status;
 
 	/* Breaking a lease sends a signal, and SIGIO would be fatal. */
-	if (fcntl(read_only_fd, F_SETSIG, SIGURG) || fcntl(read_only_fd, F_SETLEASE, F_RDLCK)) {
+	if (fcntl(read_only_fd, F_SETSIG, SIGURG) || take_read_lease(read_only_fd)) {
 		if (errno == EAGAIN)
 			return err_set(err, EBUSY,
 				       "cannot seal a layer: it is still open for writing");
