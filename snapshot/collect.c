@@ -104,7 +104,7 @@ struct marks {
 	struct err *err;
 	struct collection *removed;
 	const char *folder;
-	bool synced;
+	struct buf garbage; /* paths, each ending with a NUL */
 };
 
 static bool is_spent_template(struct marks *marks, int rc, const struct manifest *template)
@@ -171,37 +171,47 @@ static int sync_references(struct marks *marks)
 
 	for (size_t i = 0; !rc && i < ARRAY_LEN(folders); i++)
 		rc = store_sync(marks->store, folders[i], &ignored);
-	marks->synced = !rc;
+
 	return rc;
 }
 
-static int sweep(void *context, const char *name)
+static int note_if_garbage(void *context, const char *name)
 {
 	struct marks *marks = context;
 	const struct buf *needed =
 		is_in(marks->folder, "layers") ? &marks->layers : &marks->manifests;
 	struct store_path path = store_path(marks->folder, name);
 	uint64_t id = store_parse_id(name);
-	struct stat status;
 
-	if (!id || id_set_has(needed, id) ||
-	    fstatat(marks->store->dir, path.text, &status, AT_SYMLINK_NOFOLLOW))
-		return 0;
-
-	int rc = marks->synced ? 0 : sync_references(marks);
-
-	if (rc || unlinkat(marks->store->dir, path.text, 0))
-		return rc ? rc : -errno;
-	marks->removed->files++;
-	marks->removed->bytes += (uint64_t)status.st_blocks * 512;
-	return 0;
+	if (id && !id_set_has(needed, id))
+		buf_append(&marks->garbage, path.text, strlen(path.text) + 1);
+	return marks->garbage.failed ? -ENOMEM : 0;
 }
 
-static int sweep_folder(struct marks *marks, const char *folder, struct buf *needed)
+static int list_garbage(struct marks *marks, const char *folder, struct buf *needed)
 {
 	marks->folder = folder;
+	marks->garbage.len = 0;
 	id_set_sort(needed);
-	return store_each(marks->store, folder, sweep, marks);
+	return store_each(marks->store, folder, note_if_garbage, marks);
+}
+
+static int remove_garbage(struct marks *marks)
+{
+	const char *paths = (const char *)marks->garbage.data;
+
+	for (size_t at = 0; at < marks->garbage.len; at += strlen(paths + at) + 1) {
+		struct stat status;
+
+		if (!fstatat(marks->store->dir, paths + at, &status, AT_SYMLINK_NOFOLLOW) &&
+		    !unlinkat(marks->store->dir, paths + at, 0)) {
+			marks->removed->files++;
+			marks->removed->bytes += (uint64_t)status.st_blocks * 512;
+		} else if (errno != ENOENT) { /* another collection may have it too */
+			return -errno;
+		}
+	}
+	return 0;
 }
 
 int store_collect(struct store *store, bool thorough, uint64_t lock_deadline,
@@ -223,10 +233,17 @@ int store_collect(struct store *store, bool thorough, uint64_t lock_deadline,
 
 	if (!rc && (marks.images.failed || marks.manifests.failed || marks.layers.failed))
 		rc = -ENOMEM;
-	if (!rc)
-		rc = sweep_folder(&marks, "manifests", &marks.manifests);
+	if (!rc && !(rc = list_garbage(&marks, "manifests", &marks.manifests)))
+		rc = remove_garbage(&marks);
+	marks.garbage.len = 0;
 	if (!rc && !marks.failure)
-		rc = sweep_folder(&marks, "layers", &marks.layers);
+		rc = list_garbage(&marks, "layers", &marks.layers);
+	/* With their manifests gone nothing can come to need these, so the slow part holds up
+	 * nobody. */
+	fd_close(&lock);
+	if (!rc && marks.garbage.len && !(rc = sync_references(&marks)))
+		rc = remove_garbage(&marks);
+	buf_free(&marks.garbage);
 	buf_free(&marks.images);
 	buf_free(&marks.manifests);
 	buf_free(&marks.layers);

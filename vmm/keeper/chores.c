@@ -70,9 +70,11 @@ static void work(struct keeper *keeper, bool compact, int sign_of_life)
 	prctl(PR_SET_NAME, "vmm-flush");
 	fd_close_others(keep, ARRAY_LEN(keep));
 	keeper->console.folder = -1; /* its lock must not outlive the keeper */
-	setpriority(PRIO_PROCESS, 0, LOWEST_PRIORITY);
+
 	if (keeper->chores.checkpoints_since_collection >= CHECKPOINTS_PER_COLLECTION)
 		store_collect_if_free(keeper->store);
+	/* Only now, since every sandbox waits while collection has the lock. */
+	setpriority(PRIO_PROCESS, 0, LOWEST_PRIORITY);
 	if (compact)
 		ignore_failure(snapshot_compact(keeper->store, keeper->chain.head.id, &ignored));
 	flush_snapshots(keeper);
