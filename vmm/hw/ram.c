@@ -92,3 +92,9 @@ int ram_remap(struct ram *ram, struct page_run pages, int fd, uint64_t file_page
 
 	return at == MAP_FAILED ? -errno : 0;
 }
+
+void ram_drop(struct ram *ram, struct page_run pages)
+{
+	madvise(ram->host + pages.first * PAGE_BYTES, pages.count * PAGE_BYTES, MADV_DONTNEED);
+	pageset_add(&ram->dirty, pages.first, pages.count);
+}

@@ -10,6 +10,7 @@
 #include "vmm/monitor/state.h"
 
 #define SECTOR_BYTES 512
+#define SHORTEST_RELEASE 512
 #define REPORT_INTERVAL_NS NS_PER_S
 
 /* Locally administered. Every sandbox has a network to itself, so one address serves them all. */
@@ -96,8 +97,10 @@ static void on_release(void *context, struct page_run pages)
 	struct monitor *monitor = context;
 	struct err ignored; /* the pages then just stay as they are */
 
-	if (!monitor->is_sandbox)
-		ignore_failure(ram_remap(&monitor->ram, pages, -1, 0));
+	/* A mapping for each of a fragmented guest's pages would use up all that a process may
+	 * have. */
+	if (!monitor->is_sandbox || pages.count < SHORTEST_RELEASE)
+		ram_drop(&monitor->ram, pages);
 	else if (!vm_collect_dirty(&monitor->vm, &ignored))
 		memory_release(&monitor->live.memory, pages);
 }
