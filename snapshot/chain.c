@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "snapshot/compact.h"
@@ -90,6 +91,18 @@ void chain_fini(struct chain *chain)
 	manifest_free(&chain->head);
 	content_free(&chain->uncompacted);
 	fd_close(&chain->top_fd);
+}
+
+uint64_t chain_unsealed_bytes(const struct chain *chain)
+{
+	const uint64_t ids[] = {chain->top_id, chain->memory_layer_id};
+	uint64_t bytes = 0;
+	struct stat status;
+
+	for (size_t i = 0; i < ARRAY_LEN(ids); i++)
+		if (ids[i] && !fstatat(chain->store->dir, top_path(chain, ids[i]).text, &status, 0))
+			bytes += (uint64_t)status.st_blocks * 512;
+	return bytes;
 }
 
 void chain_compaction_started(struct chain *chain)

@@ -58,6 +58,9 @@ MUST_CHECK int chain_prepare_rollback(struct chain *chain, const struct manifest
 /* Takes `target` as the head. */
 MUST_CHECK int chain_finish_rollback(struct chain *chain, struct manifest *target, struct err *err);
 
+/* The disk space of the files that the other half can write. It needs no lock. */
+uint64_t chain_unsealed_bytes(const struct chain *chain);
+
 /* Call these around a compaction of the head by another process. They need no lock. */
 void chain_compaction_started(struct chain *chain);
 void chain_compaction_ended(struct chain *chain);

@@ -9,9 +9,12 @@
 #include "vmm/keeper/state.h"
 
 #define WATCH_EVERY_NS NS_PER_S
+#define WATCH_UNLIMITED_EVERY_NS (5 * NS_PER_S)
 /* How long a guest may take to give memory up, and what the monitor needs beside it. */
 #define BALLOON_GRACE_MS 30000
 #define MONITOR_OVERHEAD (32 * MIB)
+/* Past the machine's own size by this much, the monitor cannot be the one that was started. */
+#define BEYOND_ANY_OVERHEAD (512 * MIB)
 
 int limits_create_cgroup(struct keeper *keeper, struct err *err)
 {
@@ -34,13 +37,19 @@ void limits_put_for_monitor(const struct keeper *keeper, struct buf *fields)
 		record->policy.memory ? (record->memory - record->policy.memory) / PAGE_BYTES : 0);
 }
 
-void limits_begin_watch(struct keeper *keeper)
+static void schedule_watch(struct keeper *keeper)
 {
 	const struct policy *policy = &keeper->record->policy;
 
-	keeper->limits.memory_grace_ends = deadline_after_ms(BALLOON_GRACE_MS);
 	keeper->limits.watch_due =
-		policy->millicpus || policy->memory ? monotonic_ns() + WATCH_EVERY_NS : 0;
+		monotonic_ns() +
+		(policy->millicpus || policy->memory ? WATCH_EVERY_NS : WATCH_UNLIMITED_EVERY_NS);
+}
+
+void limits_begin_watch(struct keeper *keeper)
+{
+	keeper->limits.memory_grace_ends = deadline_after_ms(BALLOON_GRACE_MS);
+	schedule_watch(keeper);
 }
 
 uint64_t limits_private_memory(const struct keeper *keeper)
@@ -55,21 +64,38 @@ uint64_t limits_private_memory(const struct keeper *keeper)
 	return (pages[1] - min_u64(pages[1], pages[2])) * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
-/* A balloon works only with the guest's help, so a guest that keeps the memory is stopped. */
-static void watch_memory(struct keeper *keeper)
+static void stop_for(struct keeper *keeper, enum counter counter, const char *what, uint64_t used,
+		     uint64_t limit)
 {
-	uint64_t limit = keeper->record->policy.memory;
-	uint64_t used = limit ? limits_private_memory(keeper) : 0;
 	struct err reason;
 
-	if (used <= limit + MONITOR_OVERHEAD || monotonic_ns() < keeper->limits.memory_grace_ends)
-		return;
-	audit_overrun(&keeper->audit, COUNTER_MEMORY, 1,
+	audit_overrun(&keeper->audit, counter, 1,
 		      json_pack("{s:o}", "used_bytes", json_count(used)));
 	keeper_end(keeper, FATE_STOPPED,
-		   err_set(&reason, ENOMEM, "the guest kept %s of memory, over its limit of %s",
-			   format_size(used).text, format_size(limit).text),
+		   err_set(&reason, ENOMEM, "the guest kept %s of %s, over its limit of %s",
+			   format_size(used).text, what, format_size(limit).text),
 		   &reason);
+}
+
+/* A balloon works only with the guest's help, and the machine's size only with the monitor's. */
+static void watch_memory(struct keeper *keeper)
+{
+	const struct sandbox_record *record = keeper->record;
+	bool shrunk = record->policy.memory && monotonic_ns() >= keeper->limits.memory_grace_ends;
+	uint64_t limit = shrunk ? record->policy.memory : record->memory;
+	uint64_t used = limits_private_memory(keeper);
+
+	if (used > limit + (shrunk ? MONITOR_OVERHEAD : BEYOND_ANY_OVERHEAD))
+		stop_for(keeper, COUNTER_MEMORY, "memory", used, limit);
+}
+
+static void watch_disk(struct keeper *keeper)
+{
+	uint64_t limit = keeper->record->disk + keeper->record->memory;
+	uint64_t used = chain_unsealed_bytes(&keeper->chain);
+
+	if (used > limit + limit / 16 + BEYOND_ANY_OVERHEAD)
+		stop_for(keeper, COUNTER_DISK_SIZE, "files", used, limit);
 }
 
 void limits_count_throttling(struct keeper *keeper)
@@ -85,9 +111,10 @@ void limits_count_throttling(struct keeper *keeper)
 
 void limits_watch(struct keeper *keeper)
 {
-	keeper->limits.watch_due = monotonic_ns() + WATCH_EVERY_NS;
+	schedule_watch(keeper);
 	limits_count_throttling(keeper);
 	watch_memory(keeper);
+	watch_disk(keeper);
 }
 
 static void read_changes(struct fields *in, struct sandbox_record *record)

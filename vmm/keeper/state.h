@@ -39,7 +39,7 @@ struct chores {
 struct limits {
 	struct cgroup cgroup;
 	uint64_t times_throttled;
-	uint64_t watch_due; /* 0: there is nothing to watch */
+	uint64_t watch_due;
 	uint64_t memory_grace_ends;
 };
 
