@@ -1,5 +1,6 @@
 #include "snapshot/sandbox_dir.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -320,14 +321,26 @@ void sandbox_dir_sweep(const struct store *store)
 	store_each(store, "names", drop_stale_name, (void *)store);
 }
 
+/* Stops counting once there are more than a few. */
+static size_t count_sandboxes(const struct store *store)
+{
+	const size_t dots = 2;
+	SCOPED_FD folder = openat(store->dir, "sandboxes", O_RDONLY | O_CLOEXEC);
+	struct dirent64 room[2];
+	size_t count = 0;
+
+	for (ssize_t len;
+	     count <= dots + FEW_SANDBOXES && (len = getdents64(folder, room, sizeof(room))) > 0;)
+		for (ssize_t at = 0; at < len; count++)
+			at += ((const struct dirent64 *)((const char *)room + at))->d_reclen;
+	return count - min_u64(count, dots);
+}
+
 void sandbox_dir_sweep_if_few(const struct store *store)
 {
-	struct stat status;
+	size_t count = count_sandboxes(store);
 
-	/* A folder has two links and one for each subfolder; or just one, where they are not
-	 * counted. */
-	if (!fstatat(store->dir, "sandboxes", &status, 0) && status.st_nlink != 2 &&
-	    status.st_nlink <= 2 + FEW_SANDBOXES)
+	if (count && count <= FEW_SANDBOXES)
 		store_each(store, "sandboxes", probe_one, (void *)store);
 }
 
