@@ -43,7 +43,7 @@ static void check_dirty_pages(struct rig *rig)
 	for (uint64_t at = 0; at < rig->ram.size; at += PAGE_BYTES) {
 		if (pageset_has(&rig->ram.dirty, at / PAGE_BYTES))
 			memcpy(rig->shadow + at, rig->ram.host + at, PAGE_BYTES);
-		else if (memcmp(rig->shadow + at, rig->ram.host + at, PAGE_BYTES))
+		else if (memcmp(rig->shadow + at, rig->ram.host + at, PAGE_BYTES) != 0)
 			fail_msg("the device changed page %llu and left it clean", at / PAGE_BYTES);
 	}
 	pageset_clear(&rig->ram.dirty);
@@ -348,7 +348,7 @@ void assert_pattern(const void *data, uint64_t offset, size_t len)
 		struct slice pattern = pattern_at(offset + done);
 
 		part = min_u64(len - done, pattern.len);
-		if (memcmp((const uint8_t *)data + done, pattern.data, part))
+		if (memcmp((const uint8_t *)data + done, pattern.data, part) != 0)
 			fail_msg("wrong bytes near offset %llu",
 				 (unsigned long long)(offset + done));
 	}

@@ -26,7 +26,7 @@ int pageset_init(struct pageset *set, uint64_t pages)
 			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	if (memory == MAP_FAILED)
-		return -errno;
+		return -ENOMEM;
 	set->summary = memory;
 	set->words = set->summary + summary_count(set);
 	return 0;

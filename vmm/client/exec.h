@@ -17,8 +17,8 @@ struct exec_options {
 	bool tty;             /* gives the command a terminal */
 	bool detach;          /* returns as soon as the command has started */
 	bool capture;         /* collects the output in the result, and prints nothing */
-	size_t capture_limit; /* for each of the two streams */
 	bool no_net;          /* leaves the command a loopback of its own, and nothing else */
+	size_t capture_limit; /* for each of the two streams */
 	const char *const *writable; /* all that it may write beneath; ends with NULL, or is NULL */
 };
 

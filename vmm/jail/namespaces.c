@@ -55,7 +55,7 @@ int jail_prepare_exec(unsigned waived)
 	return rc;
 }
 
-static bool setting_is(const char *path, char value)
+static bool setting_is(const char *path, uint8_t value)
 {
 	SCOPED_BUF text = {0};
 
