@@ -18,8 +18,8 @@ void fuzz_one(struct slice input)
 	sample_content(&parent);
 	for (int space = 0; space < SPACE_COUNT; space++) {
 		if (!content_apply(&next, space, &parent, &changes, sealed))
-			check(content_is_sound(&next) &&
-			      next.map[space].pages == parent.map[space].pages);
+			check(content_is_sound(&next) && next.map[space].pages == changes.pages &&
+			      changes.pages >= parent.map[space].pages);
 		content_free(&next);
 	}
 	content_free(&parent);
