@@ -32,9 +32,10 @@ static const struct allowed_call everyone[] = {
 };
 
 static const struct allowed_call monitor_thread[] = {
-	ANY(getpid), ANY(rt_sigprocmask),	/* pthread_kill, for the next */
+	/* What pthread_kill needs for the next. */
+	ANY(getpid), ANY(gettid), ANY(rt_sigprocmask),
 	IF(tgkill, 2, SIGUSR1),			/* taking a vCPU out of the guest */
-	ANY(timerfd_settime),			/* the serial port and the disk's rate */
+	ANY(timerfd_settime),			/* the serial port */
 	/* vsock; a vCPU ends its streams on a reset. */
 	ANY(epoll_ctl), ANY(shutdown), ANY(recvfrom),
 	END,
@@ -45,7 +46,6 @@ static const struct allowed_call io_thread[] = {
 	ANY(epoll_create1), ANY(epoll_wait), ANY(epoll_pwait), ANY(sendto),
 	ANY(poll), ANY(ppoll),
 	ANY(getrandom),				/* virtio-rng */
-	ANY(timerfd_create),			/* a disk rate that is set later */
 	ANY(pread64), ANY(pwritev),		/* layers */
 	ANY(fallocate), ANY(ftruncate), ANY(fstatfs),
 	IF(madvise, 2, MADV_POPULATE_WRITE), IF(madvise, 2, MADV_RANDOM),
