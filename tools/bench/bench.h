@@ -6,7 +6,7 @@
 #include "vmm/client/install.h"
 #include "vmm/client/sandbox.h"
 
-#define MAX_SERIES 16
+#define MAX_SERIES 20
 #define PHASES_FD 9
 #define PHASES_FD_TEXT "9"
 
@@ -23,6 +23,7 @@ struct bench {
 struct result {
 	const char *scenario;
 	uint64_t dirty_bytes, depth, sealed_bytes;
+	uint64_t ring_ns; /* what the latest start spent on its io_uring */
 	size_t count;
 	struct series {
 		const char *name;
@@ -40,13 +41,14 @@ void print_report(const json_t *report);
 /* drive.c: the product, used as its users do. */
 struct child {
 	pid_t pid;
-	int output, phases;
+	int output, timings;
+	struct phases phases; /* once it has finished; zeros if it reported none */
 };
 
 /* Launches `vmm WORDS...`, then the machine's options if `sized`, then "--" and `command`. */
 MUST_CHECK int vmm_launch(struct bench *bench, const char *const *words, bool sized,
 			  const char *const *command, struct child *child, struct err *err);
-/* Waits for its exit, and reads its first line into `line` unless that is NULL. */
+/* Waits for its exit, and reads its first line into `line`, if there is room. */
 MUST_CHECK int vmm_finish(struct child *child, char *line, size_t capacity, struct err *err);
 MUST_CHECK int bench_create(struct bench *bench, struct sandbox *sandbox, struct err *err);
 MUST_CHECK int bench_exec(struct sandbox *sandbox, const char *const *argv, struct err *err);
@@ -62,7 +64,7 @@ void bench_clean_up(struct bench *bench, struct sandbox *sandbox);
 /* scenarios.c */
 struct scenario {
 	const char *name;
-	uint64_t default_depth;
+	uint64_t least_depth, default_depth;
 	/* One timed run. `base` is the snapshot at the end of the chain, or else the image. */
 	int (*run)(struct bench *bench, struct sandbox *sandbox, const char *base,
 		   struct result *result, struct err *err);

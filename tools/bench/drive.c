@@ -33,7 +33,7 @@ int vmm_launch(struct bench *bench, const char *const *words, bool sized,
 	if (command)
 		add_words(argv, add_words(argv, count, (const char *const[]){"--", NULL}), command);
 
-	int rc = pipe2(output, O_CLOEXEC) || pipe2(phases, O_CLOEXEC) ? errno : 0;
+	int rc = pipe2(output, O_CLOEXEC) || pipe2(phases, O_CLOEXEC | O_NONBLOCK) ? errno : 0;
 
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_adddup2(&actions, output[1], STDOUT_FILENO);
@@ -45,7 +45,7 @@ int vmm_launch(struct bench *bench, const char *const *words, bool sized,
 	fd_close(&output[1]);
 	fd_close(&phases[1]);
 	child->output = output[0];
-	child->phases = phases[0];
+	child->timings = phases[0];
 	return rc ? err_sys(err, rc, "cannot run %s", argv[0]) : 0;
 }
 
@@ -57,17 +57,14 @@ int vmm_finish(struct child *child, char *line, size_t capacity, struct err *err
 
 	fd_close(&child->output);
 	waitpid(child->pid, &status, 0);
+	if (read(child->timings, &child->phases, sizeof(child->phases)) != sizeof(child->phases))
+		child->phases = (struct phases){0};
+	fd_close(&child->timings);
 	buf_append(&output, "\n", 2);
-	if (rc || status || output.failed) {
-		fd_close(&child->phases);
+	if (rc || status || output.failed)
 		return err_set(err, ECHILD, "a run failed with status %d, so nothing is reported",
 			       WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
-	}
-	if (line) {
-		snprintf(line, capacity, "%.*s", (int)strcspn((char *)output.data, "\n"),
-			 output.data);
-		fd_close(&child->phases);
-	}
+	snprintf(line, capacity, "%.*s", (int)strcspn((char *)output.data, "\n"), output.data);
 	return 0;
 }
 
@@ -143,7 +140,6 @@ void bench_clean_up(struct bench *bench, struct sandbox *sandbox)
 	for (size_t at = 0; at < bench->snapshots.len;) {
 		const char *words[MAX_WORDS / 2] = {"snapshot", "rm"};
 		struct child child;
-		char line[1];
 
 		for (size_t count = 2; count + 1 < ARRAY_LEN(words) && at < bench->snapshots.len;
 		     count++) {
@@ -151,7 +147,7 @@ void bench_clean_up(struct bench *bench, struct sandbox *sandbox)
 			at += strlen(names + at) + 1;
 		}
 		if (!vmm_launch(bench, words, false, NULL, &child, &ignored))
-			ignore_failure(vmm_finish(&child, line, sizeof(line), &ignored));
+			ignore_failure(vmm_finish(&child, NULL, 0, &ignored));
 	}
 	buf_free(&bench->snapshots);
 }

@@ -125,13 +125,15 @@ static int measure(struct bench *bench, const struct plan *plan, const struct sc
 			.scenario = scenario->name,
 			.dirty_bytes = plan->dirty.value[i % plan->dirty.count],
 			.depth = max_u64(depths->value[i / plan->dirty.count],
-					 scenario->default_depth),
+					 scenario->least_depth),
 		};
 
-		if (!result.depth && i % plan->dirty.count)
-			continue;
-		if (!result.depth)
+		/* A restore from the image itself dirties nothing. */
+		if (!result.depth && !scenario->default_depth) {
+			if (i % plan->dirty.count)
+				continue;
 			result.dirty_bytes = 0;
+		}
 		if (progress.on_terminal)
 			progress_show(&progress, "measuring %s", scenario->name);
 		rc = scenario_measure(bench, scenario, &result, err);

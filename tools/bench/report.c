@@ -111,7 +111,7 @@ void print_report(const json_t *report)
 		     "--count.");
 	json_array_foreach (json_object_get(report, "results"), i, result) {
 		printf("\n%s", text_of(result, "scenario"));
-		if (count_of(result, "depth"))
+		if (count_of(result, "dirty_bytes"))
 			printf(", %s dirtied, depth %llu",
 			       format_size(count_of(result, "dirty_bytes")).text,
 			       (unsigned long long)count_of(result, "depth"));

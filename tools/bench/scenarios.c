@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include "tools/bench/bench.h"
-#include "vmm/base/fd.h"
 #include "vmm/base/text.h"
 #include "vmm/client/checkpoint.h"
 
@@ -11,9 +10,10 @@
 
 static const char *const phase_names[PHASE_COUNT] = {
 	[PHASE_PROGRAM] = "launch the program", [PHASE_KEEPER] = "fork the keeper",
-	[PHASE_STORE] = "open the snapshot",    [PHASE_MONITOR] = "start the monitor",
+	[PHASE_STORE] = "open the snapshot",    [PHASE_JAIL] = "start and jail the monitor",
+	[PHASE_RING] = "set up the ring",       [PHASE_MONITOR] = "hand over",
 	[PHASE_MEMORY] = "map memory",          [PHASE_VM] = "create the VM",
-	[PHASE_DEVICES] = "wire the devices",   [PHASE_STATE] = "load state",
+	[PHASE_DEVICES] = "wire the devices",   [PHASE_STATE] = "load state, start threads",
 	[PHASE_WAKE] = "wake the guest",        [PHASE_COMMAND] = "run the command",
 };
 
@@ -21,7 +21,6 @@ static int run_restore(struct bench *bench, struct sandbox *sandbox, const char 
 		       struct result *result, struct err *err)
 {
 	uint64_t began = monotonic_ns();
-	struct phases phases;
 	struct child child;
 	int rc = vmm_launch(bench, (const char *const[]){"run", base, NULL}, true, bench->command,
 			    &child, err);
@@ -31,7 +30,6 @@ static int run_restore(struct bench *bench, struct sandbox *sandbox, const char 
 		return rc;
 
 	uint64_t exited = monotonic_ns(), previous = began;
-	SCOPED_FD timings = child.phases;
 
 	/* This process is the subreaper, and the keeper is the last of a sandbox to go. */
 	while (wait(NULL) > 0)
@@ -39,12 +37,12 @@ static int run_restore(struct bench *bench, struct sandbox *sandbox, const char 
 
 	uint64_t gone = monotonic_ns();
 
-	if (read(timings, &phases, sizeof(phases)) != sizeof(phases))
+	if (!child.phases.ended_ns[PHASE_COMMAND])
 		return err_set(err, EPROTO, "vmm run did not report its phases");
 	result_add(result, "launch to exit", exited - began);
 	for (int phase = 0; phase < PHASE_COUNT; phase++) {
 		/* Where processes overlap, the time goes to the earlier step. */
-		uint64_t ended = max_u64(previous, phases.ended_ns[phase]);
+		uint64_t ended = max_u64(previous, child.phases.ended_ns[phase]);
 
 		result_add(result, phase_names[phase], ended - previous);
 		previous = ended;
@@ -93,13 +91,16 @@ static int run_rollback(struct bench *bench, struct sandbox *sandbox, const char
 }
 
 static int call_on(struct bench *bench, const char *verb, const struct sandbox *sandbox,
-		   char line[SANDBOX_ID_BYTES], struct err *err)
+		   char line[SANDBOX_ID_BYTES], struct result *result, struct err *err)
 {
 	struct child child;
 	int rc = vmm_launch(bench, (const char *const[]){verb, sandbox->id, NULL}, false, NULL,
 			    &child, err);
 
-	return rc ? rc : vmm_finish(&child, line, SANDBOX_ID_BYTES, err);
+	if (rc || (rc = vmm_finish(&child, line, SANDBOX_ID_BYTES, err)))
+		return rc;
+	result->ring_ns = child.phases.ended_ns[PHASE_RING] - child.phases.ended_ns[PHASE_JAIL];
+	return 0;
 }
 
 static int run_fork(struct bench *bench, struct sandbox *sandbox, const char *base,
@@ -109,13 +110,16 @@ static int run_fork(struct bench *bench, struct sandbox *sandbox, const char *ba
 	char id[SANDBOX_ID_BYTES];
 	struct sandbox child;
 	struct err ignored; /* it has a lifetime */
-	int rc = call_on(bench, "fork", sandbox, id, err);
+	int rc = call_on(bench, "fork", sandbox, id, result, err);
 
 	(void)base;
 	if (rc || (rc = sandbox_find(&bench->client, id, &child, err)))
 		return rc;
 	rc = time_command(bench, &child, began, "launch to first result", "vmm fork", result, err);
+	result_add(result, "of which: set up the ring", result->ring_ns);
+	began = monotonic_ns();
 	ignore_failure(sandbox_remove(&child, &ignored));
+	result_add(result, "afterwards: end VM and ring", monotonic_ns() - began);
 	return rc;
 }
 
@@ -124,11 +128,11 @@ static int run_resume(struct bench *bench, struct sandbox *sandbox, const char *
 {
 	char line[SANDBOX_ID_BYTES];
 	uint64_t asked = monotonic_ns();
-	int rc = call_on(bench, "pause", sandbox, line, err);
+	int rc = call_on(bench, "pause", sandbox, line, result, err);
 	uint64_t began = monotonic_ns();
 
 	(void)base;
-	if (rc || (rc = call_on(bench, "resume", sandbox, line, err)))
+	if (rc || (rc = call_on(bench, "resume", sandbox, line, result, err)))
 		return rc;
 	rc = time_command(bench, sandbox, began, "launch to first result", "vmm resume", result,
 			  err);
@@ -137,9 +141,9 @@ static int run_resume(struct bench *bench, struct sandbox *sandbox, const char *
 }
 
 const struct scenario scenarios[] = {
-	{"restore", 0, run_restore},   {"checkpoint", 1, run_checkpoint},
-	{"rollback", 1, run_rollback}, {"fork", 1, run_fork},
-	{"resume", 1, run_resume},
+	{"restore", 0, 0, run_restore},   {"checkpoint", 0, 1, run_checkpoint},
+	{"rollback", 1, 1, run_rollback}, {"fork", 0, 1, run_fork},
+	{"resume", 0, 1, run_resume},
 };
 const size_t scenario_count = ARRAY_LEN(scenarios);
 

@@ -76,6 +76,8 @@ MUST_CHECK int parse_arguments(const struct command *command, char **argv,
 /* output.c */
 /* Prints it and releases it. */
 MUST_CHECK int print_json(json_t *value, struct err *err);
+/* Tells a benchmark, if one is listening, how the start of this sandbox went. */
+void report_phases(const struct sandbox *sandbox);
 /* Prints untrusted text with its control characters spelled out. */
 void print_text(struct slice text, enum text_layout layout);
 /* "12s ago" */

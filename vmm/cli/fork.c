@@ -18,6 +18,8 @@ static void note_child(void *context, struct sandbox *child, const struct err *f
 
 	if (!child && !tally->failed++)
 		tally->first_failure = *failure;
+	if (child)
+		report_phases(child);
 	if (child && tally->ids) {
 		json_array_append_new(tally->ids, json_string(child->id));
 	} else if (child) {

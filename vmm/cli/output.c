@@ -1,5 +1,7 @@
 #include <stdio.h>
+#include <stdlib.h>
 
+#include "vmm/base/fd.h"
 #include "vmm/cli/cli.h"
 
 #define MAX_COLUMNS 12
@@ -14,6 +16,17 @@ int print_json(json_t *value, struct err *err)
 		return err_sys(err, value ? errno : ENOMEM, "cannot print the result");
 	putchar('\n');
 	return 0;
+}
+
+void report_phases(const struct sandbox *sandbox)
+{
+	const char *fd = getenv(PHASES_FD_VARIABLE);
+	struct phases phases = sandbox->phases;
+
+	phases.ended_ns[PHASE_PROGRAM] = program_started_ns;
+	phase_end(&phases, PHASE_COMMAND);
+	if (fd) /* a benchmark that hears nothing says so itself */
+		ignore_failure(fd_write_all((int)strtol(fd, NULL, 10), &phases, sizeof(phases)));
 }
 
 void print_text(struct slice text, enum text_layout layout)

@@ -9,20 +9,11 @@
 
 #define WATCH_EVERY_US 500000
 
-static void report_phases(struct phases *phases)
-{
-	const char *fd = getenv(PHASES_FD_VARIABLE);
-
-	phase_end(phases, PHASE_COMMAND);
-	if (fd) /* a benchmark that hears nothing says so itself */
-		ignore_failure(fd_write_all((int)strtol(fd, NULL, 10), phases, sizeof(*phases)));
-}
-
 /* On success the sandbox is still there, and ends with this process. */
 static int start_and_execute(struct client *client, const struct arguments *arguments,
 			     struct sandbox *sandbox, struct exec_result *result, struct err *err)
 {
-	struct phases phases = {.ended_ns[PHASE_PROGRAM] = program_started_ns};
+
 	struct sandbox_options options = arguments->sandbox;
 	struct dialer dialer = sandbox_dialer(sandbox);
 	struct exec_options command;
@@ -32,11 +23,11 @@ static int start_and_execute(struct client *client, const struct arguments *argu
 	options.from = arguments->operands.word[0];
 	options.ends_with_client = true;
 	options.idle_pause_ms = 0; /* it is never idle: it ends with its command */
-	options.phases = &phases;
+
 	if (rc || (rc = sandbox_start(client, &options, sandbox, err)))
 		return rc;
 	rc = exec_run(&dialer, &command, result, err);
-	report_phases(&phases);
+	report_phases(sandbox);
 	if (rc)
 		ignore_failure(sandbox_remove(sandbox, &ignored));
 	return rc;

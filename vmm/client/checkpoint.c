@@ -97,7 +97,7 @@ static void start_children(struct sandbox *parent, const struct sandbox_record *
 
 		// NOLINTNEXTLINE(clang-analyzer-core.DivideZero): the window is at least 1
 		struct sandbox *child = &starting[finished++ % window];
-		int rc = launch_finish(child, NULL, &err);
+		int rc = launch_finish(child, &err);
 
 		report(context, rc ? NULL : child, rc ? &err : NULL);
 		sandbox_close(child);

@@ -16,8 +16,9 @@ struct client {
 struct sandbox {
 	struct client *client;
 	char id[SANDBOX_ID_BYTES];
-	int connection; /* left over from its start, and used for the next request; or -1 */
-	pid_t keeper;   /* if this process started it; otherwise 0 */
+	int connection;       /* left over from its start, and used for the next request; or -1 */
+	pid_t keeper;         /* if this process started it; otherwise 0 */
+	struct phases phases; /* of that start */
 };
 
 /* Takes an id or a name. */

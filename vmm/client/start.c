@@ -41,7 +41,7 @@ int launch_begin(struct client *client, struct launch *launch, struct sandbox *s
 	return 0;
 }
 
-int launch_finish(struct sandbox *sandbox, struct phases *phases, struct err *err)
+int launch_finish(struct sandbox *sandbox, struct err *err)
 {
 	SCOPED_BUF storage = {0};
 	struct frame frame;
@@ -50,8 +50,7 @@ int launch_finish(struct sandbox *sandbox, struct phases *phases, struct err *er
 	if (!rc && frame.type == FRAME_OK) {
 		struct fields reply = fields_of(frame.payload);
 
-		if (phases)
-			get_exact(&reply, CONTROL_PHASES, phases, sizeof(*phases));
+		get_exact(&reply, CONTROL_PHASES, &sandbox->phases, sizeof(sandbox->phases));
 		return 0;
 	}
 	rc = rc ? err_set(err, rc, "the sandbox's keeper died") : frame_error(&frame, err);
@@ -63,13 +62,13 @@ int launch_finish(struct sandbox *sandbox, struct phases *phases, struct err *er
 	return rc;
 }
 
-static int launch_and_wait(struct client *client, struct launch *launch, struct phases *phases,
-			   struct sandbox *sandbox, struct err *err)
+static int launch_and_wait(struct client *client, struct launch *launch, struct sandbox *sandbox,
+			   struct err *err)
 {
 	int rc = launch_begin(client, launch, sandbox, err);
 
 	fd_close(&launch->folder_lock);
-	return rc ? rc : launch_finish(sandbox, phases, err);
+	return rc ? rc : launch_finish(sandbox, err);
 }
 
 int sandbox_resume(struct sandbox *sandbox, int folder_lock, struct err *err)
@@ -83,7 +82,7 @@ int sandbox_resume(struct sandbox *sandbox, int folder_lock, struct err *err)
 	int rc = sandbox_record_read(&client->store, sandbox->id, &launch.record, err);
 
 	if (!rc)
-		rc = launch_and_wait(client, &launch, NULL, sandbox, err);
+		rc = launch_and_wait(client, &launch, sandbox, err);
 	fd_close(&launch.folder_lock);
 	return rc ? err_wrap(err, rc, "cannot resume sandbox %s", launch.record.id) : 0;
 }
@@ -106,7 +105,7 @@ static int start_from_image(struct client *client, const struct sandbox_options 
 			break;
 		/* The lifetime starts now, after a boot that may have been long. */
 		set_expiry(launch, options);
-		rc = launch_and_wait(client, launch, options->phases, sandbox, err);
+		rc = launch_and_wait(client, launch, sandbox, err);
 		if (rc == -EBADMSG) {
 			template_discard(&template, client);
 			err_format(err, 0,
@@ -137,7 +136,7 @@ static int start_from_snapshot(struct client *client, const struct sandbox_optio
 
 	int rc = options->kernel
 			 ? err_set(err, EINVAL, "it has its own kernel (leave out --kernel)")
-			 : launch_and_wait(client, launch, options->phases, sandbox, err);
+			 : launch_and_wait(client, launch, sandbox, err);
 
 	return rc ? err_wrap(err, rc, "cannot start from snapshot %s", options->from) : 0;
 }
@@ -160,8 +159,7 @@ int sandbox_start(struct client *client, const struct sandbox_options *options,
 	launch.ends_with_client = options->ends_with_client;
 	launch.is_internal = options->is_internal;
 	record->policy = options->policy;
-	if (options->phases)
-		launch.phases = *options->phases;
+
 	if (!store_check_name("image", options->from, err)) {
 		if (store_reference_id(store, store_path("images", options->from).text))
 			return start_from_image(client, options, &launch, sandbox, err);

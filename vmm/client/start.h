@@ -16,7 +16,6 @@ struct sandbox_options {
 	bool ends_with_client;
 	bool is_internal; /* a copy that is only looked at */
 	struct policy policy;
-	struct phases *phases; /* receives those of the start, if not NULL */
 };
 
 /* Returns once commands can run. The first use of an image with a given machine boots it. */
@@ -27,7 +26,7 @@ MUST_CHECK int sandbox_resume(struct sandbox *sandbox, int folder_lock, struct e
 
 /* A launch with a fresh id, and nothing else chosen yet. */
 struct launch launch_new(struct client *client);
-/* The two halves of a start, so that several can overlap. `phases` may be NULL. */
+/* The two halves of a start, so that several can overlap.  */
 MUST_CHECK int launch_begin(struct client *client, struct launch *launch, struct sandbox *sandbox,
 			    struct err *err);
-MUST_CHECK int launch_finish(struct sandbox *sandbox, struct phases *phases, struct err *err);
+MUST_CHECK int launch_finish(struct sandbox *sandbox, struct err *err);

@@ -154,7 +154,7 @@ static int boot(const struct template *template, struct client *client, struct e
 	if (rc)
 		return rc;
 	show_progress(template, &sandbox);
-	if ((rc = launch_finish(&sandbox, NULL, err)))
+	if ((rc = launch_finish(&sandbox, err)))
 		return rc;
 	rc = warm_up(&sandbox, err);
 	if (!rc)

@@ -116,7 +116,7 @@ static int await_start(struct keeper *keeper, struct err *err)
 		return rc;
 	keeper->uses_io_uring = get_u64(&reply, MONITOR_USES_IO_URING);
 	get_exact(&reply, MONITOR_PHASES, &phases, sizeof(phases));
-	for (int phase = PHASE_MONITOR; phase <= PHASE_STATE; phase++)
+	for (int phase = PHASE_JAIL; phase <= PHASE_STATE; phase++)
 		keeper->launch->phases.ended_ns[phase] = phases.ended_ns[phase];
 	return 0;
 }

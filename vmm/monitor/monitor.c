@@ -181,8 +181,12 @@ static int start(struct monitor *monitor, struct err *err)
 	struct phases phases = {0};
 	struct request request;
 	uint16_t type;
+
+	phase_end(&phases, PHASE_JAIL);
+
 	int rc = loop_create(&monitor->loop, RING_ENTRIES, err);
 
+	phase_end(&phases, PHASE_RING);
 	if (rc || (rc = receive(&storage, &type, &request, err)))
 		return rc;
 	phase_end(&phases, PHASE_MONITOR);

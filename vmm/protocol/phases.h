@@ -7,6 +7,8 @@ enum phase {
 	PHASE_PROGRAM,
 	PHASE_KEEPER,
 	PHASE_STORE,
+	PHASE_JAIL,
+	PHASE_RING,
 	PHASE_MONITOR,
 	PHASE_MEMORY,
 	PHASE_VM,
@@ -17,7 +19,8 @@ enum phase {
 	PHASE_COUNT,
 };
 
-/* `vmm run` writes this struct to the descriptor that the variable names, if it is set. */
+/* `vmm run` and `vmm fork` write this struct to the descriptor that the variable names, if it is
+ * set. */
 #define PHASES_FD_VARIABLE "VMM_PHASES_FD"
 
 struct phases {
