@@ -75,6 +75,8 @@ int jail_explain_namespaces(int code, struct err *err)
 		      "kernel.apparmor_restrict_unprivileged_userns=0";
 	else if (abs(code) == ENOSPC)
 		fix = "raise the user.max_*_namespaces sysctls";
+	else if (!geteuid())
+		fix = "root needs CAP_SYS_ADMIN for that, and an ordinary user does not";
 	if (abs(code) == EAGAIN || abs(code) == ENOMEM)
 		return err_sys(err, code, "cannot start the monitor");
 	return err_set(

@@ -103,6 +103,15 @@ static pid_t clone_child(struct child *child, const char *cgroup, int *handle)
 	return pid < 0 ? -errno : (pid_t)pid;
 }
 
+/* A host that could run no guest anyway should hear that, and not be sent to mend its jail. */
+static int explain_refused_clone(int code, struct err *err)
+{
+	SCOPED_FD kvm = host_open_kvm(err);
+	int rc = kvm < 0 ? kvm : host_check_virtualization(err);
+
+	return rc ? rc : jail_explain_namespaces(code, err);
+}
+
 int monitor_spawn(struct monitor_process *monitor, const char *label, unsigned waived,
 		  const char *cgroup, struct err *err)
 {
@@ -128,7 +137,7 @@ int monitor_spawn(struct monitor_process *monitor, const char *label, unsigned w
 	pid_t pid = clone_child(&child, cgroup, &monitor->handle);
 
 	if (pid < 0 && jail_clone_flags(waived))
-		return jail_explain_namespaces(pid, err);
+		return explain_refused_clone(pid, err);
 	monitor->pid = pid < 0 ? 0 : pid;
 	if (pid < 0 || child.error)
 		return err_sys(err, pid < 0 ? pid : child.error, "cannot start the monitor");
