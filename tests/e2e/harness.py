@@ -71,5 +71,7 @@ class Vmm:
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         return subprocess.Popen(["vmm", *map(str, args)], env=self.env, **streams | options)
 
-    def files(self):
-        return {str(path.relative_to(self.home)) for path in self.home.rglob("*")}
+    def files(self, trails=False):
+        """What the store holds. Audit trails are meant to outlive their sandboxes."""
+        paths = {str(path.relative_to(self.home)) for path in self.home.rglob("*")}
+        return {path for path in paths if trails or not path.startswith("audit/")}

@@ -33,15 +33,16 @@ def test_a_host_without_rdrand_root_or_io_uring(tmp_path):
         $as_user vmm run busybox -- true 2>no-access || echo $? >>no-access
         chmod 666 /dev/kvm
         echo 2 >/proc/sys/kernel/io_uring_disabled
-        $as_user vmm run busybox -- true 2>no-io-uring || echo $? >>no-io-uring
+        $as_user vmm run busybox -- echo works >no-io-uring 2>&1 || true
+        $as_user vmm doctor >doctor || true
         ls "$VMM_HOME/sandboxes" >left"""
     lines_of = in_lab(tmp_path, "max,la57=off,rdrand=off,rdseed=off", script)
     assert not {"rdrand", "rdseed"} & set(lines_of("flags")[0].split())
     assert len(set(lines_of("random"))) == len(set(lines_of("ids"))) == repeats(8, 100)
-    assert lines_of("user") == ["works"]
-    for name, remedy in ("no-access", "kvm group"), ("no-io-uring", "kernel.io_uring_disabled=0"):
-        line, status = lines_of(name)
-        assert remedy in line and status == "125"
+    assert lines_of("user") == lines_of("no-io-uring") == ["works"]
+    assert any("kernel.io_uring_disabled" in line for line in lines_of("doctor"))
+    line, status = lines_of("no-access")
+    assert "kvm group" in line and status == "125"
     assert lines_of("left") == []
 
 
