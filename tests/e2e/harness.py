@@ -13,6 +13,8 @@ SOAK = os.environ.get("VMM_SOAK") == "1"
 KERNELS = Path(shutil.which("vmm") or "vmm").resolve().parent.parent / "lib/vmm"
 GUESTS = Path(os.environ.get("VMM_TEST_GUESTS", "build/guests"))
 
+PRIVATE_MOUNTS = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+
 # Only a guard against hangs: no test passes or fails on speed.
 PATIENCE = 300 if IN_LAB else 60
 

@@ -12,7 +12,9 @@ def test_every_scenario_is_measured_and_cleaned_up_after(vmm):
 
 
 def test_the_phases_of_a_restore_add_up_to_it(vmm):
-    report = vmm.json("bench", "restore", "--image", "busybox", "-n", "1", "--depth", "0,2", "--json")
+    report = vmm.json(
+        "bench", "restore", "--image", "busybox", "-n", "1", "--depth", "0,2", "--json"
+    )
     assert [result["depth"] for result in report["results"]] == [0, 2]
     for result in report["results"]:
         steps = [phase["p50"] for phase in result["phases"] if "afterwards" not in phase["name"]]

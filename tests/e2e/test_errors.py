@@ -1,15 +1,12 @@
 """Each failure gives one line and status 125, and leaves nothing behind."""
 
-import os
 import struct
 import subprocess
 
 import pytest
-from harness import KERNELS, PATIENCE
+from harness import KERNELS, PATIENCE, PRIVATE_MOUNTS
 from manifests import Manifest
 from processes import wait_until_all_end
-
-PRIVATE_MOUNTS = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
 
 
 def fails_cleanly(vmm, *args, **options):

@@ -6,7 +6,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import PATIENCE, repeats, wait_until
+from harness import PATIENCE, PRIVATE_MOUNTS, repeats, wait_until
 from snapshot_tools import (
     create_with_state,
     failure_of,
@@ -85,7 +85,7 @@ def test_after_a_reboot_only_what_was_flushed_is_used(vmm, tmp_path):
     boot_id = tmp_path / "boot_id"
     boot_id.write_text(f"{uuid.uuid4()}\n")
     mount = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
-    rebooted = {"prefix": ("unshare", "-Urm", "sh", "-c", mount, boot_id)}
+    rebooted = {"prefix": (*PRIVATE_MOUNTS, "sh", "-c", mount, boot_id)}
 
     with private_store(vmm) as store:
         sandbox = create_with_state(store, "flushed")

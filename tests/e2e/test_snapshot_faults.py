@@ -12,7 +12,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import repeats
+from harness import PRIVATE_MOUNTS, repeats
 from snapshot_tools import (
     create_with_state,
     private_store,
@@ -117,7 +117,7 @@ def test_a_fault_at_any_step_spares_earlier_snapshots_and_leaves_no_debris(vmm, 
 def small_disk(folder):
     """A tmpfs in a mount namespace of its own, so that it needs no root and cannot be left over."""
     script = 'mount -t tmpfs -o size=128M small "$0" && echo mounted && cat'
-    command = ["unshare", "-Urm", "sh", "-c", script, folder]
+    command = [*PRIVATE_MOUNTS, "sh", "-c", script, folder]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
     ) as holder:
