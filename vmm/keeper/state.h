@@ -12,6 +12,7 @@
 
 /* Further clients wait in the socket's backlog. */
 #define MAX_LINKS 512
+#define WAKE_REPLY_MAX_BYTES (4 * KIB)
 
 enum keeper_stage {
 	STAGE_BOOTING,
@@ -73,6 +74,8 @@ struct keeper {
 	int agent; /* the connection that carries the wake-up, and then the next request */
 	uint64_t wake_sent_ns;
 	enum wake_kind wake_sent;
+	uint8_t wake_reply[FRAME_HEADER_BYTES + WAKE_REPLY_MAX_BYTES];
+	size_t wake_reply_len; /* what has come so far */
 	uint64_t idle_since_ns;
 	int disk_error;
 	bool spare_sent;

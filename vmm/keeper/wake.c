@@ -1,5 +1,6 @@
 /* Every boot, restore and rollback ends with a wake-up: fresh entropy, the time and an identity. */
 #include <ctype.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "guest/protocol.h"
@@ -13,7 +14,6 @@
 #define MONITOR_EXIT_NS NS_PER_S
 #define ENTROPY_BYTES 64
 #define HOSTNAME_MAX_CHARS 63
-#define REPLY_MAX_BYTES (4 * KIB)
 /* After a wake-up slower than this, the time that it carried may be stale, and is sent again. */
 #define SLOW_WAKE_NS (200 * NS_PER_MS)
 
@@ -108,6 +108,7 @@ static int send_wake(struct keeper *keeper, enum wake_kind kind, struct err *err
 		put_u64(&wake, TAG_DISK_BYTES, keeper->record->disk);
 	if (kind != WAKE_LIMITS)
 		put_u64(&wake, TAG_TIME_NS, clock_ns(CLOCK_REALTIME));
+	keeper->wake_reply_len = 0;
 	keeper->wake_sent_ns = monotonic_ns();
 	keeper->wake_sent = kind;
 
@@ -173,14 +174,31 @@ static void answer_starter(struct keeper *keeper)
 		link_announce(link, &reply);
 }
 
+/* Never waits for the rest of a frame: a guest could stall the keeper and its timers that way. */
+static int receive_wake_reply(struct keeper *keeper, struct frame *reply)
+{
+	size_t *len = &keeper->wake_reply_len;
+	ssize_t n = recv(keeper->agent, keeper->wake_reply + *len,
+			 sizeof(keeper->wake_reply) - *len, MSG_DONTWAIT);
+
+	if (n <= 0)
+		return n < 0 && (errno == EAGAIN || errno == EINTR) ? -EAGAIN : -EPIPE;
+	*len += (size_t)n;
+
+	int size =
+		frame_peek((struct slice){keeper->wake_reply, *len}, WAKE_REPLY_MAX_BYTES, reply);
+
+	return size > 0 ? 0 : size < 0 ? size : -EAGAIN;
+}
+
 void keeper_read_wake_reply(struct keeper *keeper)
 {
-	SCOPED_BUF storage = {0};
 	struct frame reply;
 	struct err err;
-	int rc = frame_receive(keeper->agent, &storage, REPLY_MAX_BYTES, &reply,
-			       keeper->stage_deadline);
+	int rc = receive_wake_reply(keeper, &reply);
 
+	if (rc == -EAGAIN)
+		return;
 	/* If it is the monitor that has gone, that is the better explanation. */
 	if (rc == -EPIPE &&
 	    !fd_wait(keeper->monitor.channel, POLLIN, monotonic_ns() + MONITOR_EXIT_NS))
