@@ -26,7 +26,8 @@ from snapshot_tools import (
 )
 
 CALLS = "openat,write,pwrite64,pwritev,linkat,symlinkat,renameat,unlinkat,fsync"
-KILL, FULL_DISK = "signal=KILL", "error=ENOSPC"
+# strace puts another call in place of the one that it fails, and the jail must allow that one.
+KILL, FULL_DISK = "signal=KILL", "error=ENOSPC:syscall=getpid"
 
 
 def changed_copy(store):
