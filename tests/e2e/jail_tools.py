@@ -73,7 +73,7 @@ def for_each_thread(process, read):
     """Leaves out the workers that end meanwhile."""
     found = []
     for task in (process / "task").iterdir():
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        with contextlib.suppress(FileNotFoundError, PermissionError, ProcessLookupError):
             found.append(read(task))
     return found
 

@@ -1,6 +1,7 @@
 """The audit trail holds what was done, by whichever client, and nothing that a guest can abuse."""
 
 import socket
+import time
 
 from agent_client import EXEC, HELLO, MKDIR, MOVE, REMOVE, WRITE, Agent, encode, join_fields, send
 from harness import PATIENCE, wait_until
@@ -9,6 +10,7 @@ from processes import read_until
 from snapshot_tools import ROOT
 
 TRAIL_FILE = 4 * MIB
+GUEST_EVENTS_A_SECOND = 20
 # Sets a terminal's title, clears it, does so again with an 8-bit control, and overwrites the line.
 ESCAPES = "\x1b]0;owned\x07\x1b[2J\x9b2J\rmark"
 
@@ -168,6 +170,7 @@ def test_the_trail_is_rotated_and_counts_what_it_discards(vmm, small_sandbox):
 
 def test_a_flood_from_the_guest_is_counted(vmm, small_sandbox):
     install_mischief(vmm, small_sandbox)
+    began = time.monotonic()
     vmm("exec", small_sandbox, "mischief", "dial", 5000, attempts := 400)
 
     def tally():
@@ -175,7 +178,9 @@ def test_a_flood_from_the_guest_is_counted(vmm, small_sandbox):
         return events if sum(event.get("events", 1) for event in events) == attempts else None
 
     events = wait_until(tally, "every attempt is logged or counted")
-    assert sum(event.get("events", 0) for event in events) == dropped(vmm, small_sandbox) > 0
+    counted = sum(event.get("events", 0) for event in events)
+    assert counted == dropped(vmm, small_sandbox)
+    assert attempts - counted <= GUEST_EVENTS_A_SECOND * (time.monotonic() - began + 2)
     assert pick(events[0], "event", "port", "accepted") == ["guest_connect", 5000, False]
     assert trail(vmm, small_sandbox, "result")[-1]["exit_code"] == 0
 

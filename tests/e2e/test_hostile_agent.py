@@ -7,7 +7,7 @@ import struct
 import agent_client as protocol
 import pytest
 from agent_client import DATA, ENTRY, ERROR, EXIT, OK, STARTED, STDOUT, Agent, encode
-from harness import PATIENCE, repeats
+from harness import PATIENCE, repeats, wait_until
 from jail_tools import MIB, install_mischief, is_harmless, peak_bytes, process_of, trail
 from processes import wait_until_all_end
 from snapshot_tools import ROOT, states
@@ -173,7 +173,11 @@ def test_an_agent_that_does_not_wake_up_leaves_nothing_running(vmm, answer, endi
         vmm("snapshot", impostor.sandbox, "hostile")
         vmm.fails("create", "hostile", env=IMPATIENT)
         assert states(vmm) == {impostor.sandbox: "running"}
-        if ending == THEN_CLOSE:
-            assert "wake-up" in vmm.fails("update", impostor.sandbox, "--pids", 10)
-    vmm("rm", impostor.sandbox)
+        # This too needs the agent's answer, and must not keep the sandbox from being removed.
+        with vmm.spawn("update", impostor.sandbox, "--pids", 10) as update:
+            wait_until(lambda: trail(vmm, impostor.sandbox, "update"), "the agent is asked")
+            vmm("rm", impostor.sandbox)
+            assert update.wait(PATIENCE) == 125
     wait_until_all_end(vmm)
+    assert os.listdir(vmm.home / "sandboxes") == []
+    assert trail(vmm, impostor.sandbox, "stop", "end")

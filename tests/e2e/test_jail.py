@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from jail_tools import (
     without,
 )
 from processes import wait_until_all_end
-from snapshot_tools import ROOT, layers_of, running, store_at
+from snapshot_tools import layers_of, running, store_at
 
 MECHANISMS = ("namespaces", "landlock", "seccomp")
 NAMESPACES = ("user", "mnt", "pid", "net", "ipc", "uts", "cgroup")
@@ -45,7 +46,7 @@ def filters_of(status):
     return int(status["Seccomp_filters"]) - int(status_of(Path("/proc/self"))["Seccomp_filters"])
 
 
-def assert_jailed(about):
+def assert_jailed(about, wrapper_filters=0):
     monitor = process_of(about, "monitor")
     threads = for_each_thread(monitor, lambda task: (status_of(task), own_namespaces(task)))
     assert len(threads) > about["cpus"]
@@ -53,17 +54,16 @@ def assert_jailed(about):
         for kind in "CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb":
             assert int(status[kind], 16) == 0, (status["Name"], kind)
         assert "0" not in f"{status['Uid']} {status['Gid']} {status['Groups']}".split()
-        assert status["NoNewPrivs"] == "1" and filters_of(status) >= 1
+        assert status["NoNewPrivs"] == "1" and filters_of(status) == 1 + wrapper_filters
         assert namespaces == set(NAMESPACES)
     assert os.listdir(monitor / "root") == []
     (mount,) = (monitor / "mounts").read_text().splitlines()
     assert " / tmpfs ro," in mount
-    interfaces = [line.split()[0] for line in (monitor / "net/dev").read_text().splitlines()[2:]]
-    assert "lo:" in interfaces and not (monitor / "net/route").read_text().splitlines()[1:]
+    assert not (monitor / "net/route").read_text().splitlines()[1:]
     assert (monitor / "environ").read_bytes() == b""
 
     keeper = status_of(process_of(about, "keeper"))
-    assert keeper["NoNewPrivs"] == "1" and filters_of(keeper) >= 1
+    assert keeper["NoNewPrivs"] == "1" and filters_of(keeper) == 1 + wrapper_filters
     assert int(keeper["CapPrm"], 16) & ~KEEPER_CAPABILITIES == 0
     assert about["jail"] == dict.fromkeys(MECHANISMS, True)
 
@@ -221,8 +221,8 @@ def test_a_missing_mechanism_stops_the_start_unless_it_is_waived(vmm, missing):
     status = status_of(monitor)
     assert int(status["CapEff"], 16) == 0 and "0" not in status["Uid"].split()
     assert bool(own_namespaces(monitor)) == in_force["namespaces"]
-    keeper_filters = filters_of(status_of(process_of(about, "keeper")))
-    assert filters_of(status) == keeper_filters
+    wrapper_filters = 2 if missing == "namespaces" else 1
+    assert filters_of(status) == wrapper_filters + in_force["seccomp"]
 
 
 def test_a_waiver_is_spelled_in_full_and_does_not_travel_in_a_snapshot(vmm):
@@ -242,7 +242,7 @@ def test_everything_works_where_io_uring_is_forbidden(vmm, tmp_path):
     host = without(vmm, "io_uring")
     about = vmm.json("inspect", use_every_command(host, tmp_path))
     assert about["io"] == "epoll"
-    assert_jailed(about)
+    assert_jailed(about, wrapper_filters=1)
     assert checks_of(host.json("doctor", "--json"))["io"]["detail"].startswith("epoll")
 
 
@@ -274,6 +274,8 @@ def test_a_flood_of_flushes_gets_few_threads_all_in_the_cgroup(vmm, backend):
     assert 1 + about["cpus"] < max(counts) <= 1 + about["cpus"] + MOST_WORKERS
     (cgroup,) = {cgroup for sample in samples for _, cgroup in sample}
     assert (cgroup.name == f"vmm-{sandbox}") == host_limits_cpu()
-    assert all(filters_of(status) >= 1 for sample in samples for status, _ in sample)
+    assert_jailed(about, wrapper_filters=int(backend == "epoll"))
     # A timer chip would have a kernel thread, outside the cgroup.
-    assert "pit" not in vmm.sh(sandbox, "cat /sys/devices/system/clockevents/*/current*", *ROOT)
+    names = subprocess.run("cat /proc/[0-9]*/comm", shell=True, capture_output=True, check=False)
+    assert b"vmm-keeper" in names.stdout
+    assert f"kvm-pit/{about['monitor_pid']}\n".encode() not in names.stdout

@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+from agent_client import Agent
 from harness import PATIENCE, SOAK, repeats, wait_until
 from jail_tools import (
     KIB,
@@ -17,7 +18,7 @@ from jail_tools import (
     trail,
 )
 from processes import wait_until_all_end
-from snapshot_tools import ROOT, running, states
+from snapshot_tools import ROOT, read_line, running, states
 
 SMALL_MEMORY, SMALL_DISK = 96 * MIB, 32 * MIB
 MONITOR_OVERHEAD = KEEPER_MEMORY = 32 * MIB
@@ -53,12 +54,22 @@ class Pair:
 
 def test_a_fork_bomb_is_held(vmm):
     pair = Pair(vmm, "--pids", 20)
-    # A shell gives up at its first failure. The pipe makes the command last until all have.
-    bomb = "bomb() { bomb & bomb & wait; }; bomb | cat"
-    message = pair.abuse(bomb, "--timeout", "5s", status=None)
-    assert "process limit" in message and "--pids" in message
-    pair.assert_host_is_well()
-    pair.assert_reported("pids", *["time"] * ("timed out" in message))
+    agent = Agent(vmm, pair.sandbox)
+
+    def guest_count(name):
+        return int(agent.read(f"/sys/fs/cgroup/commands/{name}").split()[-1])
+
+    bomb = "echo up; cat /proc/self/cgroup; bomb() { bomb & bomb & wait; }; bomb & read end"
+    with running(vmm, pair.sandbox, bomb, *ROOT) as client:
+        cgroup = read_line(client.stdout).rpartition("/")[2]
+        wait_until(lambda: guest_count(f"{cgroup}/pids.events"), "a fork is refused")
+        assert guest_count("pids.current") <= 20
+        pair.assert_host_is_well()
+        (command,) = vmm.json("ps", "--json", pair.sandbox)
+        vmm("kill", "-s", "KILL", pair.sandbox, command["command"])
+        assert b"vmm: the process limit was reached" in client.communicate(timeout=PATIENCE)[1]
+    assert vmm.sh(pair.sandbox, "echo alive") == "alive"
+    pair.assert_reported("pids")
 
 
 def test_a_fork_bomb_that_lifts_its_limit_is_held_by_the_machine(vmm):
@@ -66,7 +77,9 @@ def test_a_fork_bomb_that_lifts_its_limit_is_held_by_the_machine(vmm):
     bomb = """echo max >/sys/fs/cgroup/commands/pids.max
         bomb() { while :; do bomb & done; }
         for i in $(seq 40); do sleep 7000 & done; echo lifted; bomb"""
+    monitor = process_of(vmm.json("inspect", pair.sandbox), "monitor")
     with running(vmm, pair.sandbox, bomb, *ROOT):
+        wait_until(lambda: peak_bytes(monitor) > SMALL_MEMORY // 2, "it has filled the guest")
         pair.assert_host_is_well()
     vmm("rm", pair.sandbox)
     assert states(vmm) == {pair.neighbour: "running"}
@@ -209,7 +222,9 @@ def test_updated_limits_stay_through_rollback_pause_and_fork(vmm):
     assert_limited(sandbox)
     vmm("rollback", sandbox, "unlimited")
     assert_limited(sandbox)
+    cgroup = cgroup_of(process_of(vmm.json("inspect", sandbox), "monitor"))
     vmm("pause", sandbox)
+    assert not (cpu and cgroup.exists())
     vmm("resume", sandbox)
     assert_limited(sandbox)
     assert_limited(vmm.text("fork", sandbox))

@@ -15,6 +15,7 @@ from snapshot_tools import running
 
 def kill_descendant(pid, generations):
     """Does nothing if there is none so far down: not yet, or no longer."""
+    assert Path("/proc/thread-self/children").exists(), "this needs CONFIG_PROC_CHILDREN"
     with contextlib.suppress(FileNotFoundError, ProcessLookupError, IndexError):
         for _ in range(generations):
             pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
