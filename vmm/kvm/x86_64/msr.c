@@ -31,7 +31,8 @@ static const struct msr_range left_out[] = {
 	{0x4b564d00, 0x4b564d00}, /* the wall clock: a command, not state */
 	{0x40000000, 0x400001ff}, /* Hyper-V */
 	{0x480, 0x4a0},           /* nested VMX */
-	/* Performance counters. */
+	{0x1d9, 0x1de}, /* branch records: on some hosts each write is logged as unhandled */
+			/* Performance counters. */
 	{0xc1, 0xd2},
 	{0x186, 0x197},
 	{0x309, 0x30c},
