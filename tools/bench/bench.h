@@ -14,6 +14,7 @@ struct bench {
 	struct client client;
 	struct file_path vmm;
 	const char *image, *memory, *cpus;
+	const char *waived; /* only to measure what the jail costs; may be NULL */
 	const char *const *command;
 	uint64_t runs;
 	struct buf snapshots; /* the names that it has made, each ending with a NUL */

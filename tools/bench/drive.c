@@ -24,7 +24,13 @@ static size_t add_words(const char **argv, size_t count, const char *const *word
 int vmm_launch(struct bench *bench, const char *const *words, bool sized,
 	       const char *const *command, struct child *child, struct err *err)
 {
-	const char *const machine[] = {"--mem", bench->memory, "--cpus", bench->cpus, NULL};
+	const char *const machine[] = {"--mem",
+				       bench->memory,
+				       "--cpus",
+				       bench->cpus,
+				       bench->waived ? "--waive" : NULL,
+				       bench->waived,
+				       NULL};
 	const char *argv[MAX_WORDS] = {bench->vmm.text};
 	int output[2] = {-1, -1}, phases[2] = {-1, -1};
 	posix_spawn_file_actions_t actions;

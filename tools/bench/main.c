@@ -22,6 +22,7 @@ static const char help[] =
 	"  -n, --runs N           (default 20)\n"
 	"      --dirty SIZE,...   memory written before each checkpoint (default 1M)\n"
 	"      --depth N,...      snapshots in the chain beforehand (default 1; 0 for restore)\n"
+	"      --waive LIST       leave parts of the jail out, to see what they cost\n"
 	"      --json             print the result as JSON\n\n"
 	"Example:\n  vmm bench checkpoint rollback --mem 1G --dirty 1M,10M\n";
 
@@ -70,6 +71,9 @@ static int take_option(int option, struct bench *bench, struct plan *plan)
 	case 'c':
 		bench->cpus = optarg;
 		return 0;
+	case 'w':
+		bench->waived = optarg;
+		return 0;
 	case 'n':
 		return parse_count(optarg, &bench->runs) || !bench->runs || bench->runs > MAX_RUNS;
 	case 'd':
@@ -90,15 +94,11 @@ static int take_option(int option, struct bench *bench, struct plan *plan)
 static int parse(int argc, char **argv, struct bench *bench, struct plan *plan, struct err *err)
 {
 	static const struct option options[] = {
-		{"image", required_argument, NULL, 'i'},
-		{"mem", required_argument, NULL, 'm'},
-		{"cpus", required_argument, NULL, 'c'},
-		{"runs", required_argument, NULL, 'n'},
-		{"dirty", required_argument, NULL, 'd'},
-		{"depth", required_argument, NULL, 'p'},
-		{"json", no_argument, NULL, 'j'},
-		{"help", no_argument, NULL, 'h'},
-		{0},
+		{"image", required_argument, NULL, 'i'}, {"mem", required_argument, NULL, 'm'},
+		{"cpus", required_argument, NULL, 'c'},  {"runs", required_argument, NULL, 'n'},
+		{"dirty", required_argument, NULL, 'd'}, {"depth", required_argument, NULL, 'p'},
+		{"waive", required_argument, NULL, 'w'}, {"json", no_argument, NULL, 'j'},
+		{"help", no_argument, NULL, 'h'},        {0},
 	};
 
 	opterr = 0;
@@ -147,9 +147,9 @@ static int run(struct bench *bench, const struct plan *plan, struct err *err)
 {
 	json_t *results = json_array();
 	json_t *report =
-		json_pack("{s:o, s:s, s:s, s:s, s:I, s:o}", "host", describe_host(), "image",
-			  bench->image, "memory", bench->memory, "cpus", bench->cpus, "runs",
-			  (json_int_t)bench->runs, "results", results);
+		json_pack("{s:o, s:s?, s:s, s:s, s:s, s:I, s:o}", "host", describe_host(), "waived",
+			  bench->waived, "image", bench->image, "memory", bench->memory, "cpus",
+			  bench->cpus, "runs", (json_int_t)bench->runs, "results", results);
 	int rc = report ? store_open(&bench->client.store, err)
 			: err_set(err, EINVAL, "an option is not UTF-8");
 

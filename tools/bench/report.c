@@ -106,6 +106,8 @@ void print_report(const json_t *report)
 	printf("Image %s, %s of memory, %llu runs each. Figures are in %s.\n",
 	       text_of(report, "image"), text_of(report, "memory"),
 	       (unsigned long long)count_of(report, "runs"), unit);
+	if (text_of(report, "waived"))
+		printf("Without part of the jail: %s.\n", text_of(report, "waived"));
 	if (json_is_true(json_object_get(host, "emulated")) && !strcmp(unit, "ms"))
 		puts("This host is emulated, so its times say nothing about real ones: use vmm lab "
 		     "--count.");
