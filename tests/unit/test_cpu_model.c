@@ -16,6 +16,8 @@ enum {
 	AMD_EXTENDED
 };
 
+#define INDEXED KVM_CPUID_FLAG_SIGNIFCANT_INDEX
+
 static struct err err;
 
 static struct cpu_model amd(void)
@@ -26,8 +28,8 @@ static struct cpu_model amd(void)
 			     .edx = load_le32("enti"),
 			     .ecx = load_le32("cAMD")},
 		 [BASIC] = {.function = 1, .ecx = 1},
-		 [EXTENDED] = {.function = 7},
-		 [AVX_STATE] = {.function = 0xd, .index = 2, .ebx = 576},
+		 [EXTENDED] = {.function = 7, .flags = INDEXED},
+		 [AVX_STATE] = {.function = 0xd, .flags = INDEXED, .index = 2, .ebx = 576},
 		 [AMD_EXTENDED] = {.function = 0x80000001}},
 	};
 }
@@ -99,12 +101,32 @@ static void a_model_is_decoded_only_from_whole_leaves_that_fit(void **state)
 	assert_int_equal(cpu_model_decode(&decoded, buf_slice(&bytes)), -EBADMSG);
 }
 
+static void a_leaf_that_could_hide_another_is_refused(void **state)
+{
+	const struct kvm_cpuid_entry2 decoys[] = {
+		{.function = 1, .index = 1},
+		{.function = 1, .index = 1, .flags = INDEXED},
+		{.function = 1},
+		{.function = 7},
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_LEN(decoys); i++) {
+		struct cpu_model model = {2, {decoys[i], {.function = 1}}}, decoded;
+		SCOPED_BUF bytes = {0};
+
+		cpu_model_encode(&model, &bytes);
+		assert_int_equal(cpu_model_decode(&decoded, buf_slice(&bytes)), -EBADMSG);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_host_with_more_features_will_do),
 		cmocka_unit_test(missing_features_are_named),
 		cmocka_unit_test(another_vendor_is_named),
+		cmocka_unit_test(a_leaf_that_could_hide_another_is_refused),
 		cmocka_unit_test(registers_saved_in_another_layout_are_refused),
 		cmocka_unit_test(a_model_is_decoded_only_from_whole_leaves_that_fit),
 	};
