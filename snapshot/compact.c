@@ -140,14 +140,18 @@ static int compact(struct store *store, struct manifest *manifest, struct err *e
 	fd_close(&rewrite.fd);
 	view_close(&rewrite.from);
 	/* From here a failure leaves the layer to collection: the manifest may be in place. */
-	return rc ? rc : manifest_flush(store, manifest, err);
+	if (rc)
+		return rc;
+	return manifest->durable ? manifest_flush(store, manifest, err)
+				 : store_replace(store, manifest, err);
 }
 
 int snapshot_compact(struct store *store, uint64_t id, struct err *err)
 {
 	SCOPED_FD lock = store_lock_shared(store, err);
+	SCOPED_FD turn = lock < 0 ? lock : store_lock_manifest(store, id, err);
 	SCOPED_MANIFEST manifest = {0};
-	int rc = lock < 0 ? lock
+	int rc = turn < 0 ? turn
 			  : store_load(store, store_id_path("manifests", id, "").text, &manifest,
 				       err);
 

@@ -20,8 +20,9 @@ int manifest_flush(const struct store *store, struct manifest *manifest, struct 
 int snapshot_flush(struct store *store, uint64_t id, struct err *err)
 {
 	SCOPED_FD lock = store_lock_shared(store, err);
+	SCOPED_FD turn = lock < 0 ? lock : store_lock_manifest(store, id, err);
 	SCOPED_MANIFEST manifest = {0};
-	int rc = lock < 0 ? lock
+	int rc = turn < 0 ? turn
 			  : store_load(store, store_id_path("manifests", id, "").text, &manifest,
 				       err);
 

@@ -262,6 +262,22 @@ static int move_into_place(const struct store *store, const char *temporary, con
 	return rc;
 }
 
+int store_lock_manifest(const struct store *store, uint64_t id, struct err *err)
+{
+	struct store_path path = store_id_path("manifests", id, "");
+
+	/* The holder before this one may have replaced the file. */
+	for (struct stat held, current;;) {
+		SCOPED_FD fd = openat(store->dir, path.text, O_RDONLY | O_CLOEXEC);
+
+		if (fd < 0 || flock(fd, LOCK_EX) || fstat(fd, &held) ||
+		    fstatat(store->dir, path.text, &current, 0))
+			return err_sys(err, errno, "cannot lock %s/%s", store->path, path.text);
+		if (held.st_ino == current.st_ino)
+			return fd_take(&fd);
+	}
+}
+
 int store_replace(const struct store *store, const struct manifest *manifest, struct err *err)
 {
 	struct store_path temporary = store_id_path("manifests", new_id(), ".tmp");
@@ -269,7 +285,7 @@ int store_replace(const struct store *store, const struct manifest *manifest, st
 
 	manifest_encode(manifest, &encoded);
 
-	int rc = write_manifest(store, temporary.text, &encoded, true, err);
+	int rc = write_manifest(store, temporary.text, &encoded, manifest->durable, err);
 
 	if (rc)
 		return rc;
@@ -277,7 +293,7 @@ int store_replace(const struct store *store, const struct manifest *manifest, st
 			     store_id_path("manifests", manifest->id, "").text);
 	if (rc)
 		return err_sys(err, rc, "cannot write a manifest in %s", store->path);
-	return store_sync(store, "manifests", err);
+	return manifest->durable ? store_sync(store, "manifests", err) : 0;
 }
 
 int store_refer(const struct store *store, const char *path, uint64_t id, bool replace,

@@ -59,7 +59,12 @@ MUST_CHECK int store_load(struct store *store, const char *path, struct manifest
 /* Writes a new manifest, stamped with this boot, and leaves its encoding in `encoded`. */
 MUST_CHECK int store_add(struct store *store, struct manifest *manifest, struct buf *encoded,
 			 struct err *err);
-/* Atomically and durably writes a manifest that may exist already. */
+/*
+ * Whoever will replace a manifest holds this from before loading it, so that no other's flush or
+ * compaction is undone. Returns a descriptor that holds it.
+ */
+MUST_CHECK int store_lock_manifest(const struct store *store, uint64_t id, struct err *err);
+/* Atomically writes a manifest that may exist already; durably, if it has that mark. */
 MUST_CHECK int store_replace(const struct store *store, const struct manifest *manifest,
 			     struct err *err);
 

@@ -1,4 +1,7 @@
-/* What a checkpoint leaves for later: flushing, compaction and collection. */
+/*
+ * What a checkpoint leaves for later. Flushing waits for the disk and compaction for the CPU, so
+ * each has a worker of its own: behind a queue of flushes, layers would pile up.
+ */
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -14,32 +17,55 @@
 /* Long enough to stay out of the way of the command that follows a checkpoint. */
 #define DELAY_NS (200 * NS_PER_MS)
 #define CHECKPOINTS_PER_COLLECTION 32
-#define LOWEST_PRIORITY 19
+#define COMPACTION_NICENESS 5
+#define FLUSH_NICENESS 15
 
-static bool should_compact(const struct manifest *head)
+static void schedule(struct keeper *keeper, enum chore chore)
 {
-	/* Only a named snapshot is likely to be restored, which is where scatter costs. */
-	return content_has_many_layers(&head->content) ||
-	       (head->name[0] && content_is_scattered(&head->content));
+	struct worker *worker = &keeper->chores.worker[chore];
+
+	if (!worker->due)
+		worker->due = monotonic_ns() + DELAY_NS;
+}
+
+static bool is_time_to_collect(const struct chores *chores)
+{
+	return chores->checkpoints_since_collection >= CHECKPOINTS_PER_COLLECTION;
 }
 
 void chores_note_checkpoint(struct keeper *keeper)
 {
 	const struct manifest *made = &keeper->chain.head;
 	struct chores *chores = &keeper->chores;
+	bool is_kept = made->name[0] || made->boot_files.len;
+	bool is_deep = content_has_many_layers(&made->content);
 
-	if (made->name[0] || made->boot_files.len)
-		buf_append(&chores->unflushed, &made->id, sizeof(made->id));
 	chores->checkpoints_since_collection++;
-	if (!chores->due && (chores->unflushed.len || should_compact(made) ||
-			     chores->checkpoints_since_collection >= CHECKPOINTS_PER_COLLECTION))
-		chores->due = monotonic_ns() + DELAY_NS;
+	if (is_kept)
+		buf_append(&chores->unflushed, &made->id, sizeof(made->id));
+	if (is_kept || is_time_to_collect(chores))
+		schedule(keeper, CHORE_FLUSH);
+	/* Only a snapshot that is kept is likely to be restored, which is where scatter costs. */
+	if (is_deep || (is_kept && content_is_scattered(&made->content))) {
+		chores->to_compact = made->id;
+		schedule(keeper, CHORE_COMPACT);
+	} else if (is_kept) {
+		chores->to_compact = 0;
+	}
 }
 
 /*
  * A failure here loses nothing. A snapshot stays usable until the host restarts, and `vmm gc` and
- * `vmm snapshot --sync` try again, and report.
+ * `vmm snapshot --sync` try to flush it again, and report.
  */
+static void log_failure(struct keeper *keeper, int rc, struct err *err)
+{
+	if (rc && rc != -ENOENT) {
+		err_format(err, 0, "vmm: in the background: %s\n", err->text);
+		console_append(&keeper->console, slice_of_str(err->text));
+	}
+}
+
 static void flush_snapshots(struct keeper *keeper)
 {
 	const struct buf *ids = &keeper->chores.unflushed;
@@ -49,73 +75,89 @@ static void flush_snapshots(struct keeper *keeper)
 		uint64_t id;
 
 		memcpy(&id, ids->data + at, sizeof(id));
-
-		int rc = snapshot_flush(keeper->store, id, &err);
-
-		/* The newest is the one that sandboxes will be started from. */
-		if (!rc && at + sizeof(id) == ids->len)
-			rc = snapshot_compact(keeper->store, id, &err);
-		if (rc && rc != -ENOENT) {
-			err_format(&err, 0, "vmm: in the background: %s\n", err.text);
-			console_append(&keeper->console, slice_of_str(err.text));
-		}
+		log_failure(keeper, snapshot_flush(keeper->store, id, &err), &err);
 	}
 }
 
-static void work(struct keeper *keeper, bool compact, int sign_of_life)
+static void compact_newest(struct keeper *keeper)
+{
+	struct err err;
+
+	if (keeper->chores.to_compact)
+		log_failure(keeper,
+			    snapshot_compact(keeper->store, keeper->chores.to_compact, &err), &err);
+}
+
+static void work(struct keeper *keeper, enum chore chore, int sign_of_life)
 {
 	const int keep[] = {keeper->store->dir, keeper->console.fd, sign_of_life};
-	struct err ignored;
 
-	prctl(PR_SET_NAME, "vmm-flush");
+	prctl(PR_SET_NAME, chore == CHORE_FLUSH ? "vmm-flush" : "vmm-compact");
 	fd_close_others(keep, ARRAY_LEN(keep));
 	keeper->console.folder = -1; /* its lock must not outlive the keeper */
-
-	if (keeper->chores.checkpoints_since_collection >= CHECKPOINTS_PER_COLLECTION)
+	if (chore == CHORE_COMPACT) {
+		setpriority(PRIO_PROCESS, 0, COMPACTION_NICENESS);
+		compact_newest(keeper);
+		return;
+	}
+	if (is_time_to_collect(&keeper->chores))
 		store_collect_if_free(keeper->store);
 	/* Only now, since every sandbox waits while collection has the lock. */
-	setpriority(PRIO_PROCESS, 0, LOWEST_PRIORITY);
-	if (compact)
-		ignore_failure(snapshot_compact(keeper->store, keeper->chain.head.id, &ignored));
+	setpriority(PRIO_PROCESS, 0, FLUSH_NICENESS);
 	flush_snapshots(keeper);
 }
 
-void chores_start(struct keeper *keeper)
+/* The worker has its own copy of what there was to do. */
+static void mark_as_taken(struct keeper *keeper, enum chore chore)
 {
 	struct chores *chores = &keeper->chores;
-	bool compact = should_compact(&keeper->chain.head);
-	int life[2] = {-1, -1};
-	pid_t worker = pipe2(life, O_CLOEXEC) ? -1 : fork();
 
-	if (!worker) {
-		work(keeper, compact, life[1]);
-		_exit(0);
-	}
-	fd_close(&life[1]);
-	if (worker < 0) {
-		fd_close(&life[0]);
-		chores->due = monotonic_ns() + NS_PER_S;
+	if (chore == CHORE_COMPACT) {
+		if (chores->to_compact == keeper->chain.head.id)
+			chain_compaction_started(&keeper->chain);
+		chores->to_compact = 0;
 		return;
 	}
-	if (compact)
-		chain_compaction_started(&keeper->chain);
-	chores->worker = worker;
-	chores->worker_fd = life[0];
-	chores->due = 0;
 	chores->unflushed.len = 0;
-	if (chores->checkpoints_since_collection >= CHECKPOINTS_PER_COLLECTION)
+	if (is_time_to_collect(chores))
 		chores->checkpoints_since_collection = 0;
 }
 
-void chores_reap(struct keeper *keeper)
+void chores_start(struct keeper *keeper, enum chore chore)
 {
-	struct chores *chores = &keeper->chores;
+	struct worker *worker = &keeper->chores.worker[chore];
+	int life[2] = {-1, -1};
+	pid_t pid = pipe2(life, O_CLOEXEC) ? -1 : fork();
 
-	while (chores->worker && waitpid(chores->worker, NULL, 0) < 0 && errno == EINTR)
+	if (!pid) {
+		work(keeper, chore, life[1]);
+		_exit(0);
+	}
+	fd_close(&life[1]);
+	if (pid < 0) {
+		fd_close(&life[0]);
+		worker->due = monotonic_ns() + NS_PER_S;
+		return;
+	}
+	*worker = (struct worker){.pid = pid, .sign_of_life = life[0]};
+	mark_as_taken(keeper, chore);
+}
+
+void chores_reap(struct keeper *keeper, enum chore chore)
+{
+	struct worker *worker = &keeper->chores.worker[chore];
+
+	while (worker->pid && waitpid(worker->pid, NULL, 0) < 0 && errno == EINTR)
 		continue;
-	chores->worker = 0;
-	fd_close(&chores->worker_fd);
+	worker->pid = 0;
+	fd_close(&worker->sign_of_life);
+	if (chore != CHORE_COMPACT)
+		return;
 	chain_compaction_ended(&keeper->chain);
+	/* The next checkpoint takes up this result. Compacting before that would start from
+	 * scratch. */
+	if (worker->due)
+		worker->due = monotonic_ns() + DELAY_NS;
 }
 
 /* Unnamed snapshots go with the last sandbox that stands on them. */
@@ -136,7 +178,10 @@ static bool may_leave_garbage(const struct keeper *keeper)
 void chores_finish(struct keeper *keeper)
 {
 	keeper->console.folder = -1;
-	chores_reap(keeper);
+	chores_reap(keeper, CHORE_COMPACT);
+	chores_reap(keeper, CHORE_FLUSH);
+	if (keeper->chain.head.name[0] || keeper->launch->boot)
+		compact_newest(keeper);
 	flush_snapshots(keeper);
 	/* Ids are random, so this is one sandbox in 256. */
 	if (!strncmp(keeper->record->id, "00", 2))

@@ -26,7 +26,8 @@ enum watched {
 	WATCH_SIGNALS,
 	WATCH_OWNER,
 	WATCH_STARTER,
-	WATCH_WORKER,
+	WATCH_FLUSH,
+	WATCH_COMPACTION,
 	WATCH_FIRST_LINK,
 };
 
@@ -148,6 +149,7 @@ static bool is_due(uint64_t deadline, uint64_t now, uint64_t *next)
 static bool run_timers(struct keeper *keeper, uint64_t *next)
 {
 	const struct sandbox_record *record = keeper->record;
+	const struct worker *worker = keeper->chores.worker;
 	uint64_t now = monotonic_ns();
 	uint64_t wall = record->expires_ns ? clock_ns(CLOCK_REALTIME) : 0;
 	uint64_t expiry = wall ? now + record->expires_ns - min_u64(record->expires_ns, wall) : 0;
@@ -166,8 +168,10 @@ static bool run_timers(struct keeper *keeper, uint64_t *next)
 		pause_when_idle(keeper);
 	else if (is_due(keeper->spare_due, now, next))
 		keeper_send_spare(keeper);
-	else if (!keeper->chores.worker && is_due(keeper->chores.due, now, next))
-		chores_start(keeper);
+	else if (!worker[CHORE_COMPACT].pid && is_due(worker[CHORE_COMPACT].due, now, next))
+		chores_start(keeper, CHORE_COMPACT);
+	else if (!worker[CHORE_FLUSH].pid && is_due(worker[CHORE_FLUSH].due, now, next))
+		chores_start(keeper, CHORE_FLUSH);
 	else
 		return false;
 	return true;
@@ -194,8 +198,10 @@ static void handle_events(struct keeper *keeper, const struct pollfd *watch)
 		end_because(keeper, FATE_STOPPED, "nobody waits for the sandbox any more");
 	if (watch[WATCH_WAKE].revents && keeper->stage == STAGE_WAKING)
 		keeper_read_wake_reply(keeper);
-	if (watch[WATCH_WORKER].revents)
-		chores_reap(keeper);
+	if (watch[WATCH_FLUSH].revents)
+		chores_reap(keeper, CHORE_FLUSH);
+	if (watch[WATCH_COMPACTION].revents)
+		chores_reap(keeper, CHORE_COMPACT);
 	if (watch[WATCH_LISTENER].revents)
 		accept_client(keeper);
 }
@@ -212,7 +218,8 @@ static void poll_once(struct keeper *keeper, uint64_t deadline)
 		[WATCH_SIGNALS] = keeper->signals,
 		[WATCH_OWNER] = keeper->owner,
 		[WATCH_STARTER] = keeper->starter,
-		[WATCH_WORKER] = keeper->chores.worker_fd,
+		[WATCH_FLUSH] = keeper->chores.worker[CHORE_FLUSH].sign_of_life,
+		[WATCH_COMPACTION] = keeper->chores.worker[CHORE_COMPACT].sign_of_life,
 	};
 	size_t links = keeper->link_count;
 
@@ -385,7 +392,9 @@ int keeper_main(struct launch *launch, int connection)
 	keeper.folder = launch->folder_lock;
 	keeper.starter = connection;
 	keeper.listener = keeper.signals = keeper.owner = keeper.agent = -1;
-	keeper.chain.top_fd = keeper.chores.worker_fd = -1;
+	keeper.chain.top_fd = -1;
+	for (int chore = 0; chore < CHORE_COUNT; chore++)
+		keeper.chores.worker[chore].sign_of_life = -1;
 	keeper.console = (struct console_log){.folder = -1, .fd = -1};
 	keeper.monitor = NO_MONITOR;
 	keeper.audit.counters = &launch->record.counters;

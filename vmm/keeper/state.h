@@ -28,13 +28,24 @@ enum keeper_fate {
 	FATE_PAUSED,
 };
 
-/* Flushing, compaction and collection, done by a child process. */
+/* Each is done by a child process. */
+enum chore {
+	CHORE_FLUSH, /* and collection */
+	CHORE_COMPACT,
+	CHORE_COUNT,
+};
+
+struct worker {
+	uint64_t due; /* on monotonic_ns; 0: nothing to do */
+	pid_t pid;
+	int sign_of_life; /* a pipe that ends with it */
+};
+
 struct chores {
 	struct buf unflushed; /* snapshot ids */
+	uint64_t to_compact;  /* the newest snapshot that needs it, or 0 */
 	unsigned checkpoints_since_collection;
-	uint64_t due; /* on monotonic_ns; 0: nothing to do */
-	pid_t worker;
-	int worker_fd; /* a pipe that ends with it */
+	struct worker worker[CHORE_COUNT];
 };
 
 struct limits {
@@ -141,7 +152,7 @@ MUST_CHECK int limits_update(struct keeper *keeper, struct fields *in, struct er
 
 /* chores.c */
 void chores_note_checkpoint(struct keeper *keeper);
-void chores_start(struct keeper *keeper);
-void chores_reap(struct keeper *keeper);
+void chores_start(struct keeper *keeper, enum chore chore);
+void chores_reap(struct keeper *keeper, enum chore chore);
 /* Does what is left, in this process. */
 void chores_finish(struct keeper *keeper);
