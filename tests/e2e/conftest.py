@@ -13,6 +13,7 @@ from harness import GUESTS, Vmm
 @pytest.fixture
 def vmm():
     shared = Vmm(os.environ["VMM_HOME"])
+    shared("ls")  # a store that has only images gets its other folders from the first command
     yield shared
     shared("rm", "--all")
     if names := [path.name for path in (shared.home / "snapshots").iterdir()]:
