@@ -18,7 +18,9 @@
 #define AGENT_READY_PORT 1
 
 /* Rises whenever a request or a field is added. */
-#define AGENT_REVISION 1
+#define AGENT_REVISION 2
+/* The first that sets up a network, and knows AGENT_DIAL. */
+#define AGENT_NETWORK_REVISION 2
 
 #define AGENT_MAX_PAYLOAD (1024 * KIB)
 /* The most that a sender puts in one frame of raw bytes. */
@@ -52,6 +54,7 @@ enum agent_frame {
 	AGENT_GET_TREE = 0x27,
 	AGENT_PUT_TREE = 0x28,
 	AGENT_SCAN = 0x29,
+	AGENT_DIAL = 0x2a, /* only from the keeper; raw bytes follow its empty FRAME_OK */
 	AGENT_LAST_REQUEST = 0x3f,
 
 	/* Records within a request. The agent ends with FRAME_OK, FRAME_ERROR or AGENT_EXIT. */
@@ -157,6 +160,31 @@ enum agent_tag {
 	TAG_FORKS_REFUSED = 80,
 	TAG_OOM_KILLS = 81,
 	TAG_DISK_FULL = 82, /* flag */
+	TAG_DENIED = 83,    /* a record of DENIED_ fields, repeated. The keeper adds it */
+
+	/* AGENT_WAKE: the network. With TAG_ENTROPY or TAG_NETWORK, one that is absent is lifted.
+	 */
+	TAG_NETWORK = 90,     /* enum agent_network */
+	TAG_CERTIFICATE = 91, /* string: an authority to trust, as PEM */
+	TAG_SHARED_ENV = 92,  /* "NAME=value" for every command, repeated; TAG_ENV wins */
+
+	/* AGENT_DIAL */
+	TAG_PORT = 93,
+};
+
+enum agent_network {
+	NETWORK_NONE = 0,    /* set up as for a gateway, but no connection can exist */
+	NETWORK_GATEWAY = 1, /* as in vmm/net/layout.h */
+	NETWORK_TAP = 2,     /* an ordinary Ethernet card, for the operator to set up */
+};
+
+/* What the network refused while a command ran. Each is absent if it is not known. */
+enum {
+	DENIED_HOST = 1, /* string: a name or an address */
+	DENIED_PORT = 2,
+	DENIED_PROTOCOL = 3, /* string: "dns", "tcp", "udp" or "icmp" */
+	DENIED_REASON = 4,   /* string */
+	DENIED_FIX = 5,      /* string: a rule that would allow it */
 };
 
 enum agent_outcome {

@@ -30,14 +30,20 @@ enum monitor_frame {
 	MONITOR_ABORT,  /* the top, if it was sealed */
 	/* MANIFEST, SAME_BYTES; a handover's descriptors. FRAME_ERROR means nothing was touched. */
 	MONITOR_ROLLBACK,
-	MONITOR_LIMITS, /* DISK_BYTES, DISK_RATE, BALLOON_PAGES, which MONITOR_START may have too */
-	MONITOR_USAGE,  /* replies with BALLOON_PAGES and the disk's byte counts */
+	/* DISK_BYTES, DISK_RATE, NET_RATE, BALLOON_PAGES, which MONITOR_START may have too. */
+	MONITOR_LIMITS,
+	MONITOR_USAGE, /* replies with BALLOON_PAGES, and the byte counts of disk and network */
+	/* NET_HOLDS, which MONITOR_START may have too; a tap, or none to unplug. No reply. */
+	MONITOR_PLUG,
 
 	/* From the monitor, at any time. */
-	MONITOR_DIAL,       /* TOKEN, PORT */
-	MONITOR_DISK_ERROR, /* ERROR_CODE */
-	MONITOR_THROTTLED,  /* the disk is at its rate; at most once a second */
-	MONITOR_ENDED,      /* END, ERROR_MESSAGE; it then exits */
+	MONITOR_DIAL,          /* TOKEN, PORT */
+	MONITOR_DISK_ERROR,    /* ERROR_CODE */
+	MONITOR_THROTTLED,     /* the disk is at its rate; at most once a second */
+	MONITOR_NET_THROTTLED, /* the same for the network */
+	MONITOR_NET_WANTED,    /* once: a frame waits for the tap that NET_HOLDS promised */
+	MONITOR_NET_EVENT,     /* a struct net_event: an unplugged card has refused something */
+	MONITOR_ENDED,         /* END, ERROR_MESSAGE; it then exits */
 };
 
 enum monitor_tag {
@@ -71,6 +77,10 @@ enum monitor_tag {
 	MONITOR_WRITTEN_BYTES,
 	MONITOR_USES_IO_URING,
 	MONITOR_DISK_BYTES,
+	MONITOR_NET_RATE,
+	MONITOR_NET_HOLDS, /* a tap will come, so the guest's frames wait and are not refused */
+	MONITOR_SENT_BYTES,
+	MONITOR_RECEIVED_BYTES,
 };
 
 enum guest_end {
