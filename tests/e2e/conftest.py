@@ -8,6 +8,7 @@ import shutil
 
 import pytest
 from harness import GUESTS, Vmm
+from mock_network import World
 
 
 @pytest.fixture
@@ -40,3 +41,17 @@ def own_store(tmp_path):
     own("image", "import", tmp_path / "root", "static")
     yield own
     own("rm", "--all")
+
+
+@pytest.fixture(scope="session")
+def lasting_world(tmp_path_factory):
+    made = World(tmp_path_factory.mktemp("world"))
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def world(lasting_world):
+    """The mock hosts, which have received nothing yet."""
+    lasting_world.reset()
+    return lasting_world
