@@ -82,6 +82,17 @@ void throttle_charge(struct throttle *throttle, uint64_t bytes)
 		throttle->tokens -= (double)bytes;
 }
 
+void throttle_refund(struct throttle *throttle, uint64_t bytes)
+{
+	if (throttle->bytes_per_second)
+		throttle->tokens += (double)bytes;
+}
+
+bool throttle_in_debt(const struct throttle *throttle)
+{
+	return throttle->bytes_per_second && throttle->tokens <= 0;
+}
+
 void throttle_fini(struct throttle *throttle)
 {
 	loop_cancel(throttle->dev->env.loop, &throttle->timer);

@@ -24,5 +24,8 @@ void throttle_set_rate(struct throttle *throttle, uint64_t bytes_per_second);
 /* Whether a request that is waiting may start. If not, the device will be served when it may. */
 bool throttle_admits(struct throttle *throttle);
 void throttle_charge(struct throttle *throttle, uint64_t bytes);
+/* For a request that was charged, and then not carried out. */
+void throttle_refund(struct throttle *throttle, uint64_t bytes);
+bool throttle_in_debt(const struct throttle *throttle);
 /* Runs the loop until the timer has ended. */
 void throttle_fini(struct throttle *throttle);

@@ -5,7 +5,7 @@
 
 static int create(struct virtio_device **out, const struct virtio_env *env, struct err *err)
 {
-	return virtio_net_create(out, env, (uint8_t[NET_MAC_BYTES]){2, 0, 0, 0, 0, 1}, err);
+	return virtio_net_create(out, env, (uint8_t[NET_MAC_BYTES]){2, 0, 0, 0, 0, 1}, NULL, err);
 }
 
 void fuzz_one(struct slice input)

@@ -47,7 +47,8 @@ static void create(enum kind kind)
 	if (kind == BLK)
 		assert_int_equal(virtio_blk_create(&rig.dev, &rig.env, &disk, "", &err), 0);
 	if (kind == NET)
-		assert_int_equal(virtio_net_create(&rig.dev, &rig.env, (uint8_t[6]){2}, &err), 0);
+		assert_int_equal(virtio_net_create(&rig.dev, &rig.env, (uint8_t[6]){2}, NULL, &err),
+				 0);
 	if (kind == BALLOON)
 		assert_int_equal(
 			virtio_balloon_create(&rig.dev, &rig.env, keep_pages, &rig.ram, &err), 0);

@@ -17,7 +17,7 @@ static int set_up(void **state)
 
 	(void)state;
 	rig_open(&rig, 8);
-	assert_int_equal(virtio_net_create(&rig.dev, &rig.env, mac, &err), 0);
+	assert_int_equal(virtio_net_create(&rig.dev, &rig.env, mac, NULL, &err), 0);
 	rig_start(&rig, 0);
 	return 0;
 }
@@ -80,7 +80,7 @@ static void a_restored_card_keeps_the_address_that_the_guest_knows(void **state)
 	(void)state;
 	rig_save(&rig, &saved);
 	virtio_destroy(rig.dev);
-	assert_int_equal(virtio_net_create(&rig.dev, &rig.env, (uint8_t[6]){2}, &err), 0);
+	assert_int_equal(virtio_net_create(&rig.dev, &rig.env, (uint8_t[6]){2}, NULL, &err), 0);
 	rig_load(&rig, &saved);
 	assert_mac();
 	checkpoint_free(&saved);

@@ -46,6 +46,7 @@ static const struct allowed_call io_thread[] = {
 	ANY(epoll_create1), ANY(epoll_wait), ANY(epoll_pwait), ANY(sendto),
 	ANY(poll), ANY(ppoll),
 	ANY(getrandom),				/* virtio-rng */
+	ANY(readv), ANY(writev),		/* the tap */
 	ANY(pread64), ANY(pwritev),		/* layers */
 	ANY(fallocate), ANY(ftruncate), ANY(fstatfs),
 	IF(madvise, 2, MADV_POPULATE_WRITE), IF(madvise, 2, MADV_RANDOM),

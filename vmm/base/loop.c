@@ -83,6 +83,19 @@ void loop_complete(struct loop *loop, struct loop_op *op, int result)
 	op->done(op, result);
 }
 
+bool loop_is_packet(const struct loop_op *op)
+{
+	return op->kind == LOOP_READ_PACKET || op->kind == LOOP_WRITE_PACKET;
+}
+
+int loop_move_packet(const struct loop_op *op)
+{
+	ssize_t len = (op->kind == LOOP_READ_PACKET ? readv : writev)(op->fd, op->iov,
+								      (int)op->iov_count);
+
+	return len < 0 ? -errno : (int)len;
+}
+
 /* Hands the backlog to the back end, as far as it fits. */
 static void start_backlog(struct loop *loop)
 {

@@ -9,8 +9,8 @@
  * loop_destroy it makes only these system calls, all from the I/O thread and its children:
  *
  *     both      futex, and clock_gettime where there is no vDSO
- *     io_uring  io_uring_enter
- *     epoll     epoll_ctl, epoll_wait (epoll_pwait on aarch64), read, write
+ *     io_uring  io_uring_enter, and readv and writev for a tap that refuses RWF_NOWAIT
+ *     epoll     epoll_ctl, epoll_wait (epoll_pwait on aarch64), read, write, readv, writev
  *               in its workers: preadv, pwritev, fdatasync, fallocate
  *               to start one: rt_sigprocmask, rt_sigaction, mmap, mprotect, clone3 (or clone, if
  *               that gives ENOSYS), set_robust_list, rseq, and brk for glibc's allocation
@@ -49,6 +49,12 @@ enum loop_op_kind {
 	LOOP_EVENT,     /* eventfd with no other reader: fd; waits for it, and resets it */
 	LOOP_POLL,      /* anything: fd, events; the result is the events that are ready */
 	LOOP_TIMER,     /* deadline, on monotonic_ns; the result is 0 */
+	/*
+	 * A non-blocking tap or packet socket: fd, iov, iov_count. These run in the order of their
+	 * submission, and give -EAGAIN rather than wait.
+	 */
+	LOOP_READ_PACKET,
+	LOOP_WRITE_PACKET,
 };
 
 /*

@@ -31,6 +31,9 @@ MUST_CHECK int loop_uring_create(struct loop **loop, unsigned entries, struct er
 MUST_CHECK int loop_epoll_create(struct loop **loop, struct err *err);
 
 void loop_complete(struct loop *loop, struct loop_op *op, int result);
+bool loop_is_packet(const struct loop_op *op);
+/* Carries out a packet operation at once, with a system call, and returns its result. */
+int loop_move_packet(const struct loop_op *op);
 
 /* Unordered lists of started operations. */
 static inline void loop_list_add(struct loop_op **list, struct loop_op *op)

@@ -87,6 +87,8 @@ static bool start(struct loop *loop, struct loop_op *op)
 	if (op->kind == LOOP_EVENT || op->kind == LOOP_POLL) {
 		loop_list_add(&epoll->waiting, op);
 		arm(epoll, op->fd);
+	} else if (loop_is_packet(op)) {
+		finish(epoll, op, loop_move_packet(op));
 	} else {
 		loop_workers_submit(&epoll->workers, op);
 	}

@@ -30,6 +30,12 @@ static bool start(struct loop *loop, struct loop_op *op)
 	case LOOP_WRITEV:
 		io_uring_prep_writev(sqe, op->fd, op->iov, op->iov_count, op->offset);
 		break;
+	case LOOP_READ_PACKET:
+		io_uring_prep_readv2(sqe, op->fd, op->iov, op->iov_count, 0, RWF_NOWAIT);
+		break;
+	case LOOP_WRITE_PACKET:
+		io_uring_prep_writev2(sqe, op->fd, op->iov, op->iov_count, 0, RWF_NOWAIT);
+		break;
 	case LOOP_FDATASYNC:
 		io_uring_prep_fsync(sqe, op->fd, IORING_FSYNC_DATASYNC);
 		break;
@@ -86,6 +92,9 @@ static void reap(struct loop *loop)
 		int result = cqe->res;
 
 		io_uring_cqe_seen(ring, cqe);
+		/* An older kernel's tap refuses RWF_NOWAIT, and without it the ring would wait. */
+		if (op && result == -EOPNOTSUPP && loop_is_packet(op))
+			result = loop_move_packet(op);
 		if (op)
 			loop_complete(loop, op, result);
 	}

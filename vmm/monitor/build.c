@@ -1,4 +1,5 @@
 /* Building the machine, for a boot and for a restore alike. */
+#include "devices/net.h"
 #include "vmm/kvm/host.h"
 #include "vmm/monitor/state.h"
 
@@ -116,6 +117,8 @@ int monitor_build(struct monitor *monitor, struct request *start, struct phases 
 	phase_end(phases, PHASE_DEVICES);
 	if (rc)
 		return rc;
-	return boots ? vm_boot(&monitor->vm, entry, err)
-		     : monitor_load(monitor, buf_slice(&manifest.machine), err);
+	if (!boots)
+		return monitor_load(monitor, buf_slice(&manifest.machine), err);
+	virtio_net_set_rate(monitor->device[SLOT_NET], monitor->net_rate);
+	return vm_boot(&monitor->vm, entry, err);
 }

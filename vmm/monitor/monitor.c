@@ -42,6 +42,8 @@ static int handle(struct monitor *monitor, uint16_t type, struct request *reques
 	case MONITOR_USAGE:
 		monitor_report_usage(monitor);
 		return 0;
+	case MONITOR_PLUG:
+		return monitor_plug(monitor, request, err);
 	case MONITOR_SPARE:
 		monitor_take_spare(monitor, request);
 		return 0;
@@ -197,6 +199,7 @@ static int start(struct monitor *monitor, struct err *err)
 		rc = start_confined_threads(monitor, err);
 	if (rc)
 		return rc;
+	monitor_hold_frames(monitor, &request.in);
 	monitor_resume(monitor);
 	put_u64(&reply, MONITOR_USES_IO_URING, loop_ring(monitor->loop) != NULL);
 	phase_end(&phases, PHASE_STATE);

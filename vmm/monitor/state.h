@@ -26,8 +26,8 @@ struct monitor {
 	bool is_sandbox;
 	int layer_fd; /* for the next checkpoint, or -1 */
 	unsigned waived;
-	uint64_t disk_bytes, disk_rate, balloon_pages;
-	uint64_t disk_error_reported_ns, throttling_reported_ns;
+	uint64_t disk_bytes, disk_rate, net_rate, balloon_pages;
+	uint64_t disk_error_reported_ns, throttling_reported_ns, net_throttling_reported_ns;
 
 	struct loop_op channel_poll, vm_event;
 };
@@ -52,6 +52,9 @@ MUST_CHECK int monitor_wire_devices(struct monitor *monitor, int console_out, in
 void monitor_read_limits(struct monitor *monitor, struct fields *in);
 MUST_CHECK int monitor_apply_limits(struct monitor *monitor, struct err *err);
 void monitor_report_usage(struct monitor *monitor);
+/* Acts on the NET_HOLDS of a start, or on a whole MONITOR_PLUG. */
+void monitor_hold_frames(struct monitor *monitor, struct fields *in);
+MUST_CHECK int monitor_plug(struct monitor *monitor, struct request *request, struct err *err);
 
 /* machine_state.c */
 /* Parks the vCPUs, drains the devices and collects dirty pages. After a failure it runs on. */

@@ -13,9 +13,6 @@
 #define SHORTEST_RELEASE 512
 #define REPORT_INTERVAL_NS NS_PER_S
 
-/* Locally administered. Every sandbox has a network to itself, so one address serves them all. */
-static const uint8_t guest_mac[NET_MAC_BYTES] = {0x02, 0x76, 0x6d, 0x6d, 0x00, 0x02};
-
 static struct disk_span locate_in_place(struct disk *disk, uint64_t offset, uint64_t len)
 {
 	return (struct disk_span){CONTAINER_OF(disk, struct plain_disk, disk)->fd, offset, len};
@@ -92,6 +89,29 @@ static void on_disk_error(void *context, int error)
 	monitor_send(MONITOR_DISK_ERROR, &out);
 }
 
+static void on_net_throttle(void *context)
+{
+	struct monitor *monitor = context;
+
+	if (may_report(&monitor->net_throttling_reported_ns))
+		monitor_send(MONITOR_NET_THROTTLED, &(struct buf){0});
+}
+
+static void on_tap_wanted(void *context)
+{
+	(void)context;
+	monitor_send(MONITOR_NET_WANTED, &(struct buf){0});
+}
+
+static void on_refusal(void *context, const struct net_event *event)
+{
+	SCOPED_BUF out = {0};
+
+	(void)context;
+	net_event_encode(event, &out);
+	monitor_send(MONITOR_NET_EVENT, &out);
+}
+
 static void on_release(void *context, struct page_run pages)
 {
 	struct monitor *monitor = context;
@@ -125,6 +145,15 @@ static int create_disk(struct monitor *monitor, enum slot slot, const struct vir
 	return rc;
 }
 
+static int create_card(struct monitor *monitor, const struct virtio_env *env, struct err *err)
+{
+	static const uint8_t mac[NET_MAC_BYTES] = NET_MAC;
+	const struct net_listener listener = {on_refusal, on_tap_wanted, on_net_throttle, monitor};
+
+	return virtio_net_create(&monitor->device[SLOT_NET], env, mac,
+				 monitor->is_sandbox ? &listener : NULL, err);
+}
+
 static int create_device(struct monitor *monitor, enum slot slot, const struct virtio_env *env,
 			 struct err *err)
 {
@@ -137,7 +166,7 @@ static int create_device(struct monitor *monitor, enum slot slot, const struct v
 	case SLOT_RNG:
 		return virtio_rng_create(device, env, err);
 	case SLOT_NET:
-		return virtio_net_create(device, env, guest_mac, err);
+		return create_card(monitor, env, err);
 	case SLOT_BALLOON:
 		return virtio_balloon_create(device, env, on_release, monitor, err);
 	default:
@@ -186,6 +215,7 @@ void monitor_read_limits(struct monitor *monitor, struct fields *in)
 {
 	monitor->disk_bytes = get_u64_or(in, MONITOR_DISK_BYTES, 0);
 	monitor->disk_rate = get_u64_or(in, MONITOR_DISK_RATE, 0);
+	monitor->net_rate = get_u64_or(in, MONITOR_NET_RATE, 0);
 	monitor->balloon_pages = get_u64_or(in, MONITOR_BALLOON_PAGES, 0);
 }
 
@@ -197,6 +227,7 @@ int monitor_apply_limits(struct monitor *monitor, struct err *err)
 		return err_sys(err, rc, "cannot grow the disk");
 	virtio_blk_announce_size(monitor->device[SLOT_ROOT_DISK]);
 	virtio_blk_set_rate(monitor->device[SLOT_ROOT_DISK], monitor->disk_rate);
+	virtio_net_set_rate(monitor->device[SLOT_NET], monitor->net_rate);
 	virtio_balloon_set_target(monitor->device[SLOT_BALLOON], (uint32_t)monitor->balloon_pages);
 	return 0;
 }
@@ -204,11 +235,29 @@ int monitor_apply_limits(struct monitor *monitor, struct err *err)
 void monitor_report_usage(struct monitor *monitor)
 {
 	struct blk_counters disk = virtio_blk_counters(monitor->device[SLOT_ROOT_DISK]);
+	struct net_counters net = virtio_net_counters(monitor->device[SLOT_NET]);
 	SCOPED_BUF out = {0};
 
 	put_u64(&out, MONITOR_READ_BYTES, disk.read_bytes);
 	put_u64(&out, MONITOR_WRITTEN_BYTES, disk.written_bytes);
+	put_u64(&out, MONITOR_SENT_BYTES, net.sent_bytes);
+	put_u64(&out, MONITOR_RECEIVED_BYTES, net.received_bytes);
 	put_u64(&out, MONITOR_BALLOON_PAGES,
 		virtio_balloon_inflated(monitor->device[SLOT_BALLOON]));
 	monitor_send(FRAME_OK, &out);
+}
+
+void monitor_hold_frames(struct monitor *monitor, struct fields *in)
+{
+	if (get_u64_or(in, MONITOR_NET_HOLDS, false))
+		virtio_net_hold(monitor->device[SLOT_NET]);
+}
+
+int monitor_plug(struct monitor *monitor, struct request *request, struct err *err)
+{
+	int rc =
+		virtio_net_plug(monitor->device[SLOT_NET], frame_fds_take_last(&request->fds), err);
+
+	monitor_hold_frames(monitor, &request->in);
+	return rc;
 }
