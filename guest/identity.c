@@ -151,8 +151,7 @@ int agent_identity_wake(struct agent_identity *identity, struct fields *request,
 	return rc;
 }
 
-/* Makes `path`, and shows it in place of `shown_at` too unless that is NULL. */
-static int create_file(const char *path, const char *shown_at, int *fd, struct err *err)
+int agent_create_shown(const char *path, const char *shown_at, int *fd, struct err *err)
 {
 	struct stat target;
 
@@ -182,7 +181,7 @@ static int create_hosts(int *fd, struct err *err)
 	if (!image.len || !memmem(image.data, image.len, "127.0.0.1", strlen("127.0.0.1")))
 		buf_append(&image, localhost, strlen(localhost));
 
-	int rc = create_file(FOLDER "/hosts", "/etc/hosts", fd, err);
+	int rc = agent_create_shown(FOLDER "/hosts", "/etc/hosts", fd, err);
 
 	if (rc)
 		return rc;
@@ -206,13 +205,14 @@ int agent_identity_init(struct agent_identity *identity, struct err *err)
 		  NULL))
 		return err_sys(err, errno, "cannot set up " FOLDER);
 
-	int rc = create_file(FOLDER "/boot_id", "/proc/sys/kernel/random/boot_id",
-			     &identity->boot_id.fd, err);
+	int rc = agent_create_shown(FOLDER "/boot_id", "/proc/sys/kernel/random/boot_id",
+				    &identity->boot_id.fd, err);
 
 	if (!rc)
-		rc = create_file(FOLDER "/generation", NULL, &identity->generation.fd, err);
+		rc = agent_create_shown(FOLDER "/generation", NULL, &identity->generation.fd, err);
 	if (!rc)
-		rc = create_file(FOLDER "/hostname", "/etc/hostname", &identity->hostname.fd, err);
+		rc = agent_create_shown(FOLDER "/hostname", "/etc/hostname", &identity->hostname.fd,
+					err);
 	if (!rc)
 		rc = create_hosts(&identity->hosts_fd, err);
 	if (rc)

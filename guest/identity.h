@@ -25,5 +25,8 @@ MUST_CHECK int agent_identity_init(struct agent_identity *identity, struct err *
 MUST_CHECK int agent_identity_wake(struct agent_identity *identity, struct fields *request,
 				   struct err *err);
 
+/* Makes `path`, and shows it in place of `shown_at` too unless that is NULL. */
+MUST_CHECK int agent_create_shown(const char *path, const char *shown_at, int *fd, struct err *err);
+
 /* Makes the first line of the hosts file `fd` name this machine, and keeps all other lines. */
 int agent_hosts_update(int fd, const char *hostname);

@@ -161,8 +161,8 @@ static bool use_spare(struct agent_launcher *launcher, struct slice request,
 	return false;
 }
 
-int agent_launch(struct agent_launcher *launcher, struct slice request,
-		 struct agent_process *process, struct err *err)
+static int launch(struct agent_launcher *launcher, struct slice request,
+		  struct agent_process *process, struct err *err)
 {
 	struct fields in = fields_of(request);
 	bool terminal = agent_flag(&in, TAG_PTY);
@@ -182,4 +182,18 @@ int agent_launch(struct agent_launcher *launcher, struct slice request,
 	if (!terminal && !agent_flag(&in, TAG_STDIN))
 		fd_close(&process->in);
 	return 0;
+}
+
+/* The environment travels with the request, because the spare may be older than it. */
+int agent_launch(struct agent_launcher *launcher, struct slice request,
+		 struct agent_process *process, struct err *err)
+{
+	SCOPED_BUF whole = {0};
+
+	if (!launcher->environment.len)
+		return launch(launcher, request, process, err);
+	buf_append(&whole, launcher->environment.data, launcher->environment.len);
+	buf_append(&whole, request.data, request.len);
+	return whole.failed ? err_sys(err, ENOMEM, "cannot start the command")
+			    : launch(launcher, buf_slice(&whole), process, err);
 }

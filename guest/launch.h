@@ -27,6 +27,7 @@ struct agent_launcher {
 	struct agent_process spare;
 	struct agent_child spare_child; /* its pid is 0 when there is no spare */
 	uint64_t spare_born;
+	struct buf environment; /* TAG_ENV fields that go before those of every request */
 };
 
 /* Makes a spare if there is none. A failure only makes the next launch slower. */

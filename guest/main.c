@@ -11,9 +11,12 @@
 
 #include "guest/boot.h"
 #include "guest/identity.h"
+#include "guest/network.h"
 #include "guest/policy.h"
+#include "guest/request.h"
 #include "guest/scope.h"
 #include "guest/server.h"
+#include "guest/trust.h"
 #include "vmm/base/fd.h"
 
 #define HOOKS_DEADLINE_MS 10000
@@ -21,19 +24,42 @@
 struct machine {
 	struct agent_identity identity;
 	struct agent_policy policy;
+	struct agent_network_state network;
+	struct agent_trust trust;
 };
+
+/* Most sandboxes never have a network, and their wake-ups must not fault its code in. */
+static bool network_may_change(const struct machine *machine, const struct fields *request)
+{
+	return (machine->network.mode != NETWORK_NONE || machine->trust.certificate.len ||
+		has_field(request, TAG_NETWORK) || has_field(request, TAG_CERTIFICATE)) &&
+	       agent_wake_sets_network(request);
+}
+
+static int wake_network(struct machine *machine, struct fields *request, struct err *err)
+{
+	int rc = agent_network_wake(&machine->network, request, err);
+
+	return rc ? rc
+		  : agent_trust_set(&machine->trust, get_str_or(request, TAG_CERTIFICATE, ""), err);
+}
 
 static int wake(void *context, struct fields *request, struct err *err)
 {
 	struct machine *machine = context;
 	int rc = 0;
 
-	/* First, since the processes of a snapshot are already running. */
+	/* These two come first, since the processes of a snapshot are already running. */
+	if (machine->network.may_have_connections && has_field(request, TAG_ENTROPY))
+		agent_network_forget(&machine->network);
 	if (has_field(request, TAG_READ_ONLY) || has_field(request, TAG_PROTECT))
 		rc = agent_policy_apply(&machine->policy, request, err);
 	if (!rc && has_field(request, TAG_DISK_BYTES))
 		rc = agent_grow_root(get_u64(request, TAG_DISK_BYTES), err);
-	return rc ? rc : agent_identity_wake(&machine->identity, request, err);
+	if (!rc)
+		rc = agent_identity_wake(&machine->identity, request, err);
+	return !rc && network_may_change(machine, request) ? wake_network(machine, request, err)
+							   : rc;
 }
 
 static int listen_for_host(struct err *err)
@@ -74,10 +100,14 @@ static void announce_ready(void)
 static int run(struct err *err)
 {
 	struct machine machine = {0};
-	int rc = agent_boot(err);
+	int resolver = -1, rc = agent_boot(err);
 
 	if (!rc)
 		rc = agent_identity_init(&machine.identity, err);
+	if (!rc)
+		rc = agent_create_shown("/run/vmm/resolv.conf", "/etc/resolv.conf", &resolver, err);
+	if (!rc)
+		rc = agent_network_init(&machine.network, resolver, err);
 	if (rc)
 		return rc;
 
@@ -90,6 +120,7 @@ static int run(struct err *err)
 		.memory_ceiling = agent_memory_ceiling(),
 		.hooks_deadline_ms = HOOKS_DEADLINE_MS,
 		.wake = wake,
+		.environment = &machine.trust.environment,
 		.confine = agent_scope_enter,
 		.ready = announce_ready,
 		.context = &machine,

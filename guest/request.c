@@ -9,19 +9,21 @@ typedef unsigned __int128 tag_set;
 #define SCOPE_PATHS (BIT(TAG_PROTECT) | BIT(TAG_WRITABLE))
 #define STRING_TAGS                                                                                \
 	(BIT(TAG_HOSTNAME) | BIT(TAG_ARG) | BIT(TAG_ENV) | BIT(TAG_CWD) | BIT(TAG_USER) |          \
-	 BIT(TAG_PATH) | BIT(TAG_NEW_PATH) | BIT(TAG_NAME) | SCOPE_PATHS)
+	 BIT(TAG_PATH) | BIT(TAG_NEW_PATH) | BIT(TAG_NAME) | SCOPE_PATHS | BIT(TAG_CERTIFICATE) |  \
+	 BIT(TAG_SHARED_ENV))
+#define ASSIGNMENTS (BIT(TAG_ENV) | BIT(TAG_SHARED_ENV))
 #define TERMINAL_SIZE (BIT(TAG_ROWS) | BIT(TAG_COLUMNS))
 #define ACTOR (BIT(TAG_USER) | BIT(TAG_PRIVILEGED))
 
 static const struct shape {
 	uint16_t type;
-	uint64_t required;
-	tag_set optional;
+	tag_set required, optional;
 } shapes[] = {
 	{AGENT_WAKE, 0,
 	 BIT(TAG_ENTROPY) | BIT(TAG_TIME_NS) | BIT(TAG_HOSTNAME) | BIT(TAG_GENERATION) |
 		 BIT(TAG_NO_HOOKS) | BIT(TAG_READ_ONLY) | BIT(TAG_PROTECT) | BIT(TAG_PIDS_MAX) |
-		 BIT(TAG_DISK_BYTES)},
+		 BIT(TAG_DISK_BYTES) | BIT(TAG_NETWORK) | BIT(TAG_CERTIFICATE) |
+		 BIT(TAG_SHARED_ENV)},
 	{AGENT_EXEC, BIT(TAG_ARG),
 	 BIT(TAG_ENV) | BIT(TAG_CWD) | BIT(TAG_USER) | BIT(TAG_TIMEOUT_MS) | BIT(TAG_STDIN) |
 		 BIT(TAG_PTY) | TERMINAL_SIZE | BIT(TAG_DETACH) | BIT(TAG_NO_NET) |
@@ -41,6 +43,7 @@ static const struct shape {
 	{AGENT_GET_TREE, BIT(TAG_PATH), ACTOR},
 	{AGENT_PUT_TREE, BIT(TAG_PATH), ACTOR | BIT(TAG_NAME) | BIT(TAG_PARENTS)},
 	{AGENT_SCAN, 0, 0},
+	{AGENT_DIAL, BIT(TAG_PORT), 0},
 };
 
 static uint64_t largest_value(uint16_t tag)
@@ -48,7 +51,10 @@ static uint64_t largest_value(uint16_t tag)
 	switch (tag) {
 	case TAG_ROWS:
 	case TAG_COLUMNS:
+	case TAG_PORT:
 		return UINT16_MAX;
+	case TAG_NETWORK:
+		return NETWORK_TAP;
 	case TAG_SIGNAL:
 		return NSIG - 1;
 	case TAG_MODE:
@@ -71,12 +77,12 @@ static bool value_is_valid(const struct field *field)
 
 	const char *text = value_str(field->value);
 
-	return text && (field->tag != TAG_ENV || (text[0] != '=' && strchr(text, '=')));
+	return text && (!(BIT(field->tag) & ASSIGNMENTS) || (text[0] != '=' && strchr(text, '=')));
 }
 
 static int check_fields(const struct shape *shape, struct slice rest, struct err *err)
 {
-	uint64_t missing = shape->required;
+	tag_set missing = shape->required;
 	size_t paths = 0;
 	struct field field;
 
@@ -96,14 +102,15 @@ static int check_fields(const struct shape *shape, struct slice rest, struct err
 			return err_set(err, EINVAL,
 				       "at most %d paths can be protected, or writable",
 				       AGENT_MAX_SCOPE_PATHS);
-		missing &= (uint64_t)~BIT(field.tag);
+		missing &= ~BIT(field.tag);
 	}
 	if (rest.len)
 		return err_set(err, EINVAL, "the fields of request 0x%x are malformed",
 			       shape->type);
-	if (missing)
-		return err_set(err, EINVAL, "request 0x%x lacks field %d", shape->type,
-			       __builtin_ctzll(missing));
+	for (int tag = 0; missing; tag++)
+		if (missing & BIT(tag))
+			return err_set(err, EINVAL, "request 0x%x lacks field %d", shape->type,
+				       tag);
 	return 0;
 }
 
@@ -116,4 +123,9 @@ int agent_request_check(const struct frame *request, struct err *err)
 		err, ENOTSUP,
 		"this sandbox's agent knows no request 0x%x (start a new sandbox from an image)",
 		request->type);
+}
+
+bool agent_wake_sets_network(const struct fields *wake)
+{
+	return has_field(wake, TAG_ENTROPY) || has_field(wake, TAG_NETWORK);
 }

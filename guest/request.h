@@ -10,3 +10,6 @@ static inline bool agent_flag(struct fields *in, uint16_t tag)
 {
 	return get_u64_or(in, tag, 0) != 0;
 }
+
+/* Whether a wake-up replaces the network's mode, the certificate and the shared environment. */
+bool agent_wake_sets_network(const struct fields *wake);

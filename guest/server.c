@@ -6,6 +6,7 @@
 #include <linux/vm_sockets.h>
 
 #include "guest/command.h"
+#include "guest/dial.h"
 #include "guest/files.h"
 #include "guest/hooks.h"
 #include "guest/request.h"
@@ -35,6 +36,23 @@ static void hooks_done(struct agent_hooks *hooks)
 	server->waking = NULL;
 }
 
+static int share_environment(struct server *server, struct slice request, struct err *err)
+{
+	const struct buf *own = server->config->environment;
+	struct buf *shared = &server->commands.launcher.environment;
+	struct slice assignment;
+
+	buf_free(shared);
+	if (own && own->len)
+		buf_append(shared, own->data, own->len);
+	while (field_next_tagged(&request, TAG_SHARED_ENV, &assignment))
+		put_bytes(shared, TAG_ENV, assignment.data, assignment.len);
+	if (!shared->failed)
+		return 0;
+	buf_free(shared);
+	return err_sys(err, ENOMEM, "cannot keep the sandbox's environment");
+}
+
 static int wake(struct server *server, struct agent_conn *conn, struct slice payload,
 		struct err *err)
 {
@@ -45,6 +63,8 @@ static int wake(struct server *server, struct agent_conn *conn, struct slice pay
 
 	int rc = server->config->wake(server->config->context, &request, err);
 
+	if (!rc && agent_wake_sets_network(&request))
+		rc = share_environment(server, payload, err);
 	if (!rc && has_field(&request, TAG_PIDS_MAX))
 		rc = agent_launcher_limit(&server->commands.launcher,
 					  get_u64(&request, TAG_PIDS_MAX), err);
@@ -86,7 +106,10 @@ static int start_worker(struct server *server, struct agent_conn *conn, const st
 	fd_close_others(&stream.fd, 1);
 	buf_consume(&stream.out, conn->sent);
 	buf_append(&stream.in, conn->in.data + conn->taken, conn->in.len - conn->taken);
-	agent_files_serve(server->config, &stream, request);
+	if (request->type == AGENT_DIAL)
+		agent_dial_serve(&stream, request);
+	else
+		agent_files_serve(server->config, &stream, request);
 	_exit(0);
 }
 

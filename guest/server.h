@@ -14,6 +14,8 @@ struct agent_config {
 
 	/* Applies a checked AGENT_WAKE to the machine. */
 	int (*wake)(void *context, struct fields *request, struct err *err);
+	/* TAG_ENV fields for every command, which `wake` may change. May be NULL. */
+	const struct buf *environment;
 	/* Confines a command that asks for it, in its own process. NULL refuses such commands. */
 	int (*confine)(struct fields *request, struct err *err);
 	/* Called once, when requests can be served. May be NULL. */
