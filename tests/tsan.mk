@@ -1,8 +1,8 @@
 # The unit tests that run several threads, under ThreadSanitizer.
 TSAN := -O1 -g -fsanitize=thread
 TSAN_TESTS := $(addprefix $(BUILD)/tsan/test_,loop mmio blk blk_rate vsock vsock_flow serial)
-TSAN_SOURCES := $(wildcard vmm/base/*.c vmm/hw/*.c devices/*.c devices/*/*.c tests/unit/*_driver.c) \
-	tests/unit/backends.c
+TSAN_SOURCES := $(wildcard vmm/base/*.c vmm/hw/*.c vmm/net/*.c devices/*.c devices/*/*.c \
+	tests/unit/*_driver.c) tests/unit/backends.c
 
 $(BUILD)/tsan/obj/%.o: %.c
 	@mkdir -p $(@D)
