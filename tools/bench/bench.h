@@ -9,6 +9,8 @@
 #define MAX_SERIES 20
 #define PHASES_FD 9
 #define PHASES_FD_TEXT "9"
+/* Between runs, so that one's background flush or teardown is not charged to the next. */
+#define SETTLE_US 400000
 
 struct bench {
 	struct client client;
@@ -16,14 +18,14 @@ struct bench {
 	const char *image, *memory, *cpus;
 	const char *waived; /* only to measure what the jail costs; may be NULL */
 	const char *const *command;
-	uint64_t runs;
+	uint64_t runs, transfer_bytes;
 	struct buf snapshots; /* the names that it has made, each ending with a NUL */
 };
 
 /* One scenario at one dirty size and depth. The first series is the headline. */
 struct result {
 	const char *scenario;
-	uint64_t dirty_bytes, depth, sealed_bytes;
+	uint64_t dirty_bytes, depth, sealed_bytes, transfer_bytes;
 	uint64_t ring_ns; /* what the latest start spent on its io_uring */
 	size_t count;
 	struct series {
@@ -76,3 +78,21 @@ extern const size_t scenario_count;
 
 MUST_CHECK int scenario_measure(struct bench *bench, const struct scenario *scenario,
 				struct result *result, struct err *err);
+
+/* net.c */
+MUST_CHECK int net_measure(struct bench *bench, struct result *result, struct err *err);
+MUST_CHECK int net_measure_qemu(struct bench *bench, struct result *result, struct err *err);
+
+/* net_server.c: returns the id of a child that ends with this process. Port 0 becomes a free one.
+ */
+MUST_CHECK int net_server_start(uint16_t *port, struct err *err);
+
+/* qemu.c */
+#define QEMU_HOST "10.0.2.2" /* QEMU's loopback, as its guest sees it */
+
+/* Called in the process that becomes QEMU, once that has a network namespace to itself. */
+typedef int qemu_prepare_fn(struct err *err);
+
+/* Boots the image read-only, and runs a shell script as root. `prepare` may be NULL. */
+MUST_CHECK int qemu_run(struct bench *bench, const char *script, qemu_prepare_fn *prepare,
+			struct buf *output, struct err *err);

@@ -14,6 +14,8 @@ static const char help[] =
 	"Usage: vmm bench [OPTION]... [SCENARIO]... [-- COMMAND...]\n\n"
 	"Measure p50 and p99, from the request to the result of COMMAND (default: true).\n"
 	"The scenarios are restore, checkpoint, rollback, fork and resume (default: all).\n"
+	"On request: net, a guest's traffic to this host's loopback, which needs Python and\n"
+	"bash in the image; and net-qemu, the same through QEMU, which needs ip too.\n"
 	"Under `vmm lab --count` the figures are millions of instructions.\n\n"
 	"Options:\n"
 	"      --image NAME       one that has dd (default python)\n"
@@ -22,9 +24,15 @@ static const char help[] =
 	"  -n, --runs N           (default 20)\n"
 	"      --dirty SIZE,...   memory written before each checkpoint (default 1M)\n"
 	"      --depth N,...      snapshots in the chain beforehand (default 1; 0 for restore)\n"
+	"      --size SIZE        of a download or an upload (default 256M)\n"
 	"      --waive LIST       leave parts of the jail out, to see what they cost\n"
 	"      --json             print the result as JSON\n\n"
 	"Example:\n  vmm bench checkpoint rollback --mem 1G --dirty 1M,10M\n";
+
+static const struct {
+	const char *name;
+	int (*measure)(struct bench *bench, struct result *result, struct err *err);
+} extras[] = {{"net", net_measure}, {"net-qemu", net_measure_qemu}};
 
 struct values {
 	size_t count;
@@ -32,7 +40,7 @@ struct values {
 };
 
 struct plan {
-	unsigned scenarios; /* a bit for each */
+	unsigned scenarios, extras; /* a bit for each */
 	struct values dirty, depth;
 	bool json, help;
 };
@@ -51,6 +59,12 @@ static int choose_scenario(struct plan *plan, const char *name)
 	for (size_t i = 0; i < scenario_count; i++) {
 		if (!strcmp(scenarios[i].name, name)) {
 			plan->scenarios |= 1U << i;
+			return 0;
+		}
+	}
+	for (size_t i = 0; i < ARRAY_LEN(extras); i++) {
+		if (!strcmp(extras[i].name, name)) {
+			plan->extras |= 1U << i;
 			return 0;
 		}
 	}
@@ -80,6 +94,8 @@ static int take_option(int option, struct bench *bench, struct plan *plan)
 		return parse_values(optarg, parse_size, &plan->dirty);
 	case 'p':
 		return parse_values(optarg, parse_count, &plan->depth);
+	case 's':
+		return parse_size(optarg, &bench->transfer_bytes) || !bench->transfer_bytes;
 	case 'j':
 		plan->json = true;
 		return 0;
@@ -94,11 +110,17 @@ static int take_option(int option, struct bench *bench, struct plan *plan)
 static int parse(int argc, char **argv, struct bench *bench, struct plan *plan, struct err *err)
 {
 	static const struct option options[] = {
-		{"image", required_argument, NULL, 'i'}, {"mem", required_argument, NULL, 'm'},
-		{"cpus", required_argument, NULL, 'c'},  {"runs", required_argument, NULL, 'n'},
-		{"dirty", required_argument, NULL, 'd'}, {"depth", required_argument, NULL, 'p'},
-		{"waive", required_argument, NULL, 'w'}, {"json", no_argument, NULL, 'j'},
-		{"help", no_argument, NULL, 'h'},        {0},
+		{"image", required_argument, NULL, 'i'},
+		{"mem", required_argument, NULL, 'm'},
+		{"cpus", required_argument, NULL, 'c'},
+		{"runs", required_argument, NULL, 'n'},
+		{"dirty", required_argument, NULL, 'd'},
+		{"depth", required_argument, NULL, 'p'},
+		{"waive", required_argument, NULL, 'w'},
+		{"json", no_argument, NULL, 'j'},
+		{"help", no_argument, NULL, 'h'},
+		{"size", required_argument, NULL, 's'},
+		{0},
 	};
 
 	opterr = 0;
@@ -143,6 +165,21 @@ static int measure(struct bench *bench, const struct plan *plan, const struct sc
 	return rc;
 }
 
+static int measure_extra(struct bench *bench, size_t index, json_t *results, struct err *err)
+{
+	struct result result = {.scenario = extras[index].name};
+	struct progress progress = progress_begin();
+
+	if (progress.on_terminal)
+		progress_show(&progress, "measuring %s", result.scenario);
+
+	int rc = extras[index].measure(bench, &result, err);
+
+	json_array_append_new(results, result_summarise(&result));
+	progress_end(&progress);
+	return rc;
+}
+
 static int run(struct bench *bench, const struct plan *plan, struct err *err)
 {
 	json_t *results = json_array();
@@ -160,8 +197,11 @@ static int run(struct bench *bench, const struct plan *plan, struct err *err)
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
 	setenv(PHASES_FD_VARIABLE, PHASES_FD_TEXT, 1);
 	for (size_t i = 0; !rc && i < scenario_count; i++)
-		if (!plan->scenarios || plan->scenarios >> i & 1)
+		if (!(plan->scenarios | plan->extras) || plan->scenarios >> i & 1)
 			rc = measure(bench, plan, &scenarios[i], results, err);
+	for (size_t i = 0; !rc && i < ARRAY_LEN(extras); i++)
+		if (plan->extras >> i & 1)
+			rc = measure_extra(bench, i, results, err);
 	if (!rc && plan->json) {
 		json_dumpf(report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(5));
 		putchar('\n');
@@ -175,8 +215,12 @@ static int run(struct bench *bench, const struct plan *plan, struct err *err)
 int main(int argc, char **argv)
 {
 	static const char *const only_true[] = {"true", NULL};
-	static struct bench bench = {
-		.image = "python", .memory = "512M", .cpus = "1", .command = only_true, .runs = 20};
+	static struct bench bench = {.image = "python",
+				     .memory = "512M",
+				     .cpus = "1",
+				     .command = only_true,
+				     .runs = 20,
+				     .transfer_bytes = 256 * MIB};
 	struct plan plan = {.dirty = {1, {MIB}}};
 	struct err err;
 

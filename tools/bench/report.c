@@ -64,6 +64,9 @@ json_t *result_summarise(struct result *result)
 						 ? json_integer((json_int_t)result->sealed_bytes)
 						 : json_null(),
 					 "phases", phases));
+	if (result->transfer_bytes)
+		json_object_set_new(summary, "transfer_bytes",
+				    json_integer((json_int_t)result->transfer_bytes));
 	return summary;
 }
 
@@ -119,9 +122,12 @@ void print_report(const json_t *report)
 			       (unsigned long long)count_of(result, "depth"));
 		if (count_of(result, "sealed_bytes"))
 			printf(", %s sealed", format_size(count_of(result, "sealed_bytes")).text);
+		if (count_of(result, "transfer_bytes"))
+			printf(", %s each way",
+			       format_size(count_of(result, "transfer_bytes")).text);
 		printf("\n%42s %9s\n", "p50", "p99");
 		print_series(result, 2);
 		json_array_foreach (json_object_get(result, "phases"), j, phase)
-			print_series(phase, 4);
+			print_series(phase, count_of(result, "transfer_bytes") ? 2 : 4);
 	}
 }

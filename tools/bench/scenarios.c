@@ -5,9 +5,6 @@
 #include "vmm/base/text.h"
 #include "vmm/client/checkpoint.h"
 
-/* Between runs, so that one's background flush or teardown is not charged to the next. */
-#define SETTLE_US 400000
-
 static const char *const phase_names[PHASE_COUNT] = {
 	[PHASE_PROGRAM] = "launch the program", [PHASE_KEEPER] = "fork the keeper",
 	[PHASE_STORE] = "open the snapshot",    [PHASE_JAIL] = "start and jail the monitor",
