@@ -88,6 +88,18 @@ static const struct allowed_call keeper[] = {
 	END,
 };
 
+static const struct allowed_call gateway[] = {
+	/* Its own sockets are in the guest's namespace. The steward makes those for the host's. */
+	IF(socket, 0, AF_INET), IF(socket, 0, AF_INET6), ANY(bind), ANY(connect), ANY(shutdown),
+	ANY(setsockopt), ANY(getsockopt), ANY(getsockname),
+	ANY(sendto), ANY(recvfrom), ANY(sendmsg), ANY(recvmsg), ANY(splice),
+	ANY(epoll_ctl), ANY(epoll_wait), ANY(epoll_pwait), ANY(poll), ANY(ppoll),
+	/* OpenSSL and c-ares; and the trusted roots, which it has open. */
+	ANY(getrandom), ANY(getpid), ANY(sysinfo), ANY(gettimeofday), ANY(time),
+	ANY(pread64), ANY(lseek),
+	END,
+};
+
 static const struct allowed_call shared_mappings[] = {
 	IF_BITS(mmap, 3, MAP_SHARED, MAP_SHARED),
 	END,
@@ -96,7 +108,7 @@ static const struct allowed_call shared_mappings[] = {
 
 /*
  * A monitor that strays has been broken into, and dies. The keeper gets an error, so that it can
- * still report and clean up.
+ * still report and clean up. So does the gateway, whose libraries try other calls, and do without.
  */
 const struct filter_spec filter_specs[FILTER_COUNT] = {
 	[FILTER_VCPU] = {{everyone, monitor_thread}, kvm_vcpu_thread_ioctls, SCMP_ACT_KILL_PROCESS},
@@ -107,5 +119,6 @@ const struct filter_spec filter_specs[FILTER_COUNT] = {
 			     kvm_io_thread_ioctls,
 			     SCMP_ACT_KILL_PROCESS},
 	[FILTER_KEEPER] = {{everyone, keeper}, NULL, SCMP_ACT_ERRNO(EPERM)},
+	[FILTER_GATEWAY] = {{everyone, gateway}, NULL, SCMP_ACT_ERRNO(EPERM)},
 	[FILTER_NO_SHARED_MAPPINGS] = {{shared_mappings}, NULL, SCMP_ACT_ALLOW},
 };

@@ -6,7 +6,7 @@
 
 uint64_t deadline_scaled_ms(uint64_t ms)
 {
-	const char *setting = getenv("VMM_DEADLINE_SCALE");
+	const char *setting = getenv(DEADLINE_SCALE_VARIABLE);
 	double scale = setting ? strtod(setting, NULL) : 1;
 
 	return scale > 0 && scale <= 1000 ? (uint64_t)((double)ms * scale) : ms;

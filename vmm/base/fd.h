@@ -38,5 +38,7 @@ int poll_timeout(uint64_t deadline);
 void fd_signal(int event_fd);
 /* Closes every descriptor above stderr except the `count` in `keep`, which may hold -1. */
 void fd_close_others(const int *keep, size_t count);
+/* Lets this process open as many as its hard limit allows. */
+void fd_raise_limit(void);
 /* Fills `data` from the kernel's generator. */
 void random_bytes(void *data, size_t len);

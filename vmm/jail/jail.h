@@ -1,6 +1,6 @@
 /*
- * Confining the monitor and the keeper. docs/security.md says what each mechanism stops. One that
- * the host lacks is an error that names the fix, unless the user has waived it.
+ * Confining the monitor, the keeper and the gateway. docs/security.md says what each mechanism
+ * stops. One that the host lacks is an error that names the fix, unless the user has waived it.
  */
 #pragma once
 
@@ -32,6 +32,8 @@ int jail_explain_namespaces(int code, struct err *err);
  * capabilities. `unique` tells this sandbox from others. Filters come later, thread by thread.
  */
 MUST_CHECK int jail_enter(unsigned waived, uint32_t unique, struct err *err);
+/* The same, but it stays in its network namespace, and may use TCP. */
+MUST_CHECK int jail_enter_keeping_network(unsigned waived, uint32_t unique, struct err *err);
 
 /* Drops all capabilities but those in `kept`, which has a bit for each, and for good. */
 MUST_CHECK int jail_drop_capabilities(uint64_t kept, struct err *err);
@@ -52,11 +54,15 @@ struct path_rule {
 /* Landlock: all that this process may open from now on. With no rule, it also cannot signal. */
 MUST_CHECK int jail_restrict_paths(const struct path_rule *rules, size_t count, struct err *err);
 
+/* As with no rule, but it may use TCP. */
+MUST_CHECK int jail_restrict_all_but_tcp(struct err *err);
+
 enum filter {
 	FILTER_VCPU,
 	FILTER_IO_URING,
 	FILTER_IO_EPOLL,
 	FILTER_KEEPER,
+	FILTER_GATEWAY,
 	FILTER_NO_SHARED_MAPPINGS, /* goes beneath another */
 	FILTER_COUNT,
 };

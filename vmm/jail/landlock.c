@@ -42,20 +42,20 @@ static int add_rule(int ruleset, const struct path_rule *rule, uint64_t handled,
 	return 0;
 }
 
-int jail_restrict_paths(const struct path_rule *rules, size_t count, struct err *err)
+static int restrict_self(const struct path_rule *rules, size_t count, bool keeps_tcp,
+			 struct err *err)
 {
 	long abi = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
 
 	if (abi < OLDEST_ABI)
 		return err_set(err, ENOTSUP,
 			       "this host has no Landlock (use Linux 6.1 or later with landlock in "
-			       "its lsm= "
-			       "list; or do without it: --waive landlock)");
+			       "its lsm= list; or do without it: --waive landlock)");
 
 	struct ruleset handled = {
 		.files = (FS_TRUNCATE - 1) | (abi >= 3 ? FS_TRUNCATE : 0) |
 			 (abi >= 5 ? FS_IOCTL_DEV : 0),
-		.network = abi >= 4 ? NET_BIND_AND_CONNECT : 0,
+		.network = abi >= 4 && !keeps_tcp ? NET_BIND_AND_CONNECT : 0,
 		.scoped = abi >= 6 && !count ? SCOPE_SOCKETS_AND_SIGNALS : 0,
 	};
 	SCOPED_FD ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
@@ -66,4 +66,14 @@ int jail_restrict_paths(const struct path_rule *rules, size_t count, struct err 
 	if (!rc && syscall(SYS_landlock_restrict_self, ruleset, 0))
 		rc = err_sys(err, errno, "cannot apply a Landlock ruleset");
 	return rc;
+}
+
+int jail_restrict_paths(const struct path_rule *rules, size_t count, struct err *err)
+{
+	return restrict_self(rules, count, false, err);
+}
+
+int jail_restrict_all_but_tcp(struct err *err)
+{
+	return restrict_self(NULL, 0, true, err);
 }

@@ -128,13 +128,14 @@ static int stop_being_root(uint32_t unique, struct err *err)
 		       strerror(cause));
 }
 
-static int enter_namespaces(bool was_root, struct err *err)
+static int enter_namespaces(bool was_root, bool keeps_network, struct err *err)
 {
 	/* Before the rest, while a failure can still be explained from /proc. */
 	if (was_root && unshare(CLONE_NEWUSER))
 		return jail_explain_namespaces(errno, err);
 
-	int rc = unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
+	int rc = unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP |
+			 (keeps_network ? 0 : CLONE_NEWNET))
 			 ? -errno
 			 : leave_host_files();
 
@@ -148,17 +149,29 @@ int jail_drop_capabilities(uint64_t kept, struct err *err)
 	return rc ? err_sys(err, rc, "cannot drop privileges") : 0;
 }
 
-int jail_enter(unsigned waived, uint32_t unique, struct err *err)
+static int enter(unsigned waived, uint32_t unique, bool keeps_network, struct err *err)
 {
 	bool is_root = !geteuid();
 	int rc = is_root ? stop_being_root(unique, err) : 0;
 
 	if (!rc && !(waived & JAIL_NAMESPACES))
-		rc = enter_namespaces(is_root, err);
+		rc = enter_namespaces(is_root, keeps_network, err);
 	/* This stops at the last one, or at once if it has none to drop them with. */
 	for (int capability = 0; !rc && !prctl(PR_CAPBSET_DROP, capability, 0, 0, 0);)
 		capability++;
 	if (!rc)
 		rc = jail_drop_capabilities(0, err);
-	return rc || waived & JAIL_LANDLOCK ? rc : jail_restrict_paths(NULL, 0, err);
+	if (rc || waived & JAIL_LANDLOCK)
+		return rc;
+	return keeps_network ? jail_restrict_all_but_tcp(err) : jail_restrict_paths(NULL, 0, err);
+}
+
+int jail_enter(unsigned waived, uint32_t unique, struct err *err)
+{
+	return enter(waived, unique, false, err);
+}
+
+int jail_enter_keeping_network(unsigned waived, uint32_t unique, struct err *err)
+{
+	return enter(waived, unique, true, err);
 }

@@ -6,7 +6,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/pidfd.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -64,16 +63,6 @@ static int run_child(void *argument)
 	_exit(EXIT_VMM_FAILED);
 }
 
-static void raise_file_limit(void)
-{
-	struct rlimit limit;
-
-	if (!getrlimit(RLIMIT_NOFILE, &limit) && limit.rlim_cur < limit.rlim_max) {
-		limit.rlim_cur = limit.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &limit);
-	}
-}
-
 /* Returns the child's id, or a negative errno. */
 static pid_t clone_child(struct child *child, const char *cgroup, int *handle)
 {
@@ -120,7 +109,7 @@ int monitor_spawn(struct monitor_process *monitor, const char *label, unsigned w
 	char statm[32];
 
 	*monitor = NO_MONITOR;
-	raise_file_limit();
+	fd_raise_limit();
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel))
 		return err_sys(err, errno, "cannot start the monitor");
 
