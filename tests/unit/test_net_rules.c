@@ -12,14 +12,14 @@
 
 #define SCOPED_RULES __attribute__((cleanup(rules_free))) struct rules
 #define EACH(item, array)                                                                          \
-	for (const __typeof__((array)[0]) *item = (array); item < (array) + ARRAY_LEN(array);      \
-	     item++)
+	for (const __typeof__((array)[0]) *(item) = (array); (item) < (array) + ARRAY_LEN(array);  \
+	     (item)++)
 #define TCP(port) ((struct service){PROTOCOL_TCP, port})
 #define UDP(port) ((struct service){PROTOCOL_UDP, port})
 /* Ends the text at each space. */
 #define EACH_WORD(word, text)                                                                      \
-	for (char copy[1024], *rest = memcpy(copy, text, strlen(text) + 1), *word;                 \
-	     (word = strsep(&rest, " ")) && *word;)
+	for (char copy[1024], *rest = memcpy(copy, text, strlen(text) + 1), *(word);               \
+	     ((word) = strsep(&rest, " ")) && *(word);)
 
 static struct rules rules_of(const char *text)
 {
@@ -49,8 +49,7 @@ static void odd_spellings_are_no_name_address_or_rule(void **state)
 	struct err err;
 
 	(void)state;
-	EACH(text, odd)
-	{
+	EACH (text, odd) {
 		if (!host_name_parse(slice_of_str(*text), &name) ||
 		    !address_parse(slice_of_str(*text), &address) ||
 		    !rules_add(&rules, *text, &err))
@@ -103,13 +102,13 @@ static void endpoints_read_and_print(void **state)
 	struct endpoint endpoint;
 
 	(void)state;
-	EACH(pair, good)
-	{
+	EACH (pair, good) {
 		assert_int_equal(endpoint_parse((*pair)[0], 53, &endpoint), 0);
 		assert_string_equal(endpoint_format(&endpoint).text, (*pair)[1]);
 	}
-	EACH_WORD(bad, "a.test 192.0.2.1: 192.0.2.1:0 192.0.2.1:65536 [192.0.2.1] [::1 [::1]53 :53")
-	assert_int_equal(endpoint_parse(bad, 53, &endpoint), -EINVAL);
+	EACH_WORD (bad,
+		   "a.test 192.0.2.1: 192.0.2.1:0 192.0.2.1:65536 [192.0.2.1] [::1 [::1]53 :53")
+		assert_int_equal(endpoint_parse(bad, 53, &endpoint), -EINVAL);
 }
 
 static const struct {
@@ -141,8 +140,8 @@ static void check_kind(const char *text, enum address_kind kind)
 		fail_msg("%s is of kind %d", text, address_classify(&address));
 	assert_int_equal(!rules_allow_address(&exact, &address, true, TCP(1)),
 			 kind == ADDRESS_UNUSABLE);
-	EACH_WORD(wide, "public 0.0.0.0/0 0.0.0.0/1 128.0.0.0/1 ::ffff:0:0/96 ::/0 ::/1 8000::/1")
-	{
+	EACH_WORD (wide,
+		   "public 0.0.0.0/0 0.0.0.0/1 128.0.0.0/1 ::ffff:0:0/96 ::/0 ::/1 8000::/1") {
 		SCOPED_RULES rules = rules_of(wide);
 		bool open = rules_allow_address(&rules, &address, false, TCP(1));
 
@@ -175,10 +174,8 @@ static void check_wrapped(const uint8_t *v4, enum address_kind kind)
 static void no_spelling_of_an_inner_address_passes_a_catch_all(void **state)
 {
 	(void)state;
-	EACH(row, kinds)
-	{
-		EACH_WORD(text, row->addresses)
-		{
+	EACH (row, kinds) {
+		EACH_WORD (text, row->addresses) {
 			struct address address = address_of(text);
 
 			check_kind(text, row->kind);
@@ -220,8 +217,7 @@ static void address_rules_open_only_what_they_are_explicit_about(void **state)
 	};
 
 	(void)state;
-	EACH(row, rows)
-	{
+	EACH (row, rows) {
 		SCOPED_RULES rules = rules_of(row->rule);
 		struct address address = address_of(row->address);
 
@@ -237,8 +233,7 @@ static void ports_and_protocols_narrow_every_spelling(void **state)
 	struct address address = address_of("2001:db8::1");
 
 	(void)state;
-	EACH_WORD(target, "[2001:db8::1] [2001:db8::/32] [2001:DB8::]/32 2001:db8::/32 Public")
-	{
+	EACH_WORD (target, "[2001:db8::1] [2001:db8::/32] [2001:DB8::]/32 2001:db8::/32 Public") {
 		char text[64];
 
 		snprintf(text, sizeof(text), " TCP://%s:80, 8000-8100\r\n", target);
@@ -264,13 +259,12 @@ static void names_match_on_label_boundaries(void **state)
 	(void)state;
 	assert_string_equal(rules_allow_lookup(&exact, "example.test"), "Example.TEST.");
 	assert_null(rules_allow_lookup(&below, "example.test"));
-	EACH_WORD(name, "a.example.test a.b.example.test")
-	{
+	EACH_WORD (name, "a.example.test a.b.example.test") {
 		assert_null(rules_allow_name(&exact, name, TCP(1)));
 		assert_non_null(rules_allow_name(&below, name, TCP(1)));
 	}
-	EACH_WORD(name, "badexample.test a.badexample.test a-example.test a.example.test.evil test")
-	{
+	EACH_WORD (name,
+		   "badexample.test a.badexample.test a-example.test a.example.test.evil test") {
 		assert_null(rules_allow_lookup(&exact, name));
 		assert_null(rules_allow_lookup(&below, name));
 	}
@@ -293,8 +287,7 @@ static void each_question_has_its_own_name_rules(void **state)
 	};
 
 	(void)state;
-	EACH(row, rows)
-	{
+	EACH (row, rows) {
 		SCOPED_RULES rules = rules_of(row->rule);
 
 		assert_int_equal(!rules_allow_lookup(&rules, "a.test"), row->allows[0] == '-');
@@ -336,10 +329,8 @@ static void a_bad_rule_is_named_with_its_fix(void **state)
 	struct err err;
 
 	(void)state;
-	EACH(row, rows)
-	{
-		EACH_WORD(text, (*row)[0])
-		{
+	EACH (row, rows) {
+		EACH_WORD (text, (*row)[0]) {
 			if (rules_add(&rules, text, &err) != -EINVAL || !strstr(err.text, text) ||
 			    !strstr(err.text, (*row)[1]))
 				fail_msg("%s gave: %s", text, err.text);
@@ -377,8 +368,7 @@ static void only_loopback_has_an_alias(void **state)
 	};
 
 	(void)state;
-	EACH(pair, pairs)
-	{
+	EACH (pair, pairs) {
 		struct address on_host = address_of((*pair)[0]);
 		struct address in_guest = address_for_guest(&on_host);
 		struct address back = address_for_host(&in_guest);

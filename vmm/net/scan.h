@@ -69,7 +69,8 @@ static inline struct slice scan_until(struct slice *text, const char *stops)
 {
 	struct slice taken = {text->data, 0};
 
-	while (taken.len < text->len && !memchr(stops, text->data[taken.len], strlen(stops)))
+	while (taken.len < text->len &&
+	       !scan_count(slice_of_str(stops), (char)text->data[taken.len]))
 		taken.len++;
 	*text = scan_from(*text, taken.len);
 	return taken;
