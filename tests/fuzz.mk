@@ -22,9 +22,14 @@ $(BUILD)/fuzz/obj/libfuzz.a: $(call fuzzed,$(LIBRARY_SOURCES) $(FUZZ_HELPERS))
 $(BUILD)/fuzz/control $(BUILD)/fuzz/relay: FUZZ_LINK := $(addprefix -Xlinker --wrap=keeper_,\
 	dial_guest send await begin_wake send_spare end pause snapshot rollback)
 
+INSPECT_FUZZERS := $(BUILD)/fuzz/hello $(BUILD)/fuzz/http
+$(INSPECT_FUZZERS): $(call fuzzed,$(INSPECT_SOURCES) tests/unit/inspect_rig.c)
+$(INSPECT_FUZZERS): LIBS += $(GATEWAY_LIBS)
+
 $(FUZZERS): $(BUILD)/fuzz/%: $(call fuzzed,tests/fuzz/fuzz_%.c tests/fuzz/fuzz.c tests/fuzz/mutate.c) \
 		$(BUILD)/fuzz/obj/libfuzz.a
-	$(FUZZ_CC) $(SANITIZERS) -fsanitize=fuzzer $(FUZZ_LINK) $^ $(LIBS) -o $@
+	$(FUZZ_CC) $(SANITIZERS) -fsanitize=fuzzer $(FUZZ_LINK) $(filter %.o,$^) $(filter %.a,$^) \
+		$(LIBS) -o $@
 
 .PHONY: fuzzers fuzz fuzz-smoke
 fuzzers: $(FUZZERS)

@@ -6,6 +6,11 @@ UNIT_SOURCES ?= $(LIBRARY_SOURCES) $(filter-out tests/unit/test_%,$(wildcard tes
 $(BUILD)/san/libunit.a: $(call sanitized,$(UNIT_SOURCES))
 	@rm -f $@ && $(AR) qcs $@ $^
 
+# Only these programs pay for the gateway's libraries.
+INSPECT_TESTS := $(filter $(BUILD)/unit/test_inspect%,$(UNIT_TESTS))
+$(INSPECT_TESTS): $(call sanitized,$(INSPECT_SOURCES))
+$(INSPECT_TESTS): LIBS += $(GATEWAY_LIBS)
+
 $(BUILD)/unit/%: $(BUILD)/san/tests/unit/%.o $(BUILD)/san/libunit.a
 	@mkdir -p $(@D)
-	$(CC) $(SANITIZERS) $^ -lcmocka $(LIBS) -o $@
+	$(CC) $(SANITIZERS) $(filter %.o,$^) $(filter %.a,$^) -lcmocka $(LIBS) -o $@
