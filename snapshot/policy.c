@@ -6,7 +6,7 @@
 #define MOST_MILLICPUS 1000000
 #define MOST_PIDS 4194304
 #define LEAST_MEMORY (64 * MIB)
-#define SLOWEST_DISK (64 * KIB)
+#define SLOWEST_RATE (64 * KIB)
 
 enum {
 	POLICY_MILLICPUS = 1,
@@ -16,7 +16,9 @@ enum {
 	POLICY_WAIVED = 5,
 	POLICY_READ_ONLY = 6,
 	POLICY_PROTECT = 7,
-	POLICY_LAST_TAG = POLICY_PROTECT,
+	POLICY_NET_RATE = 8,
+	POLICY_NETWORKED = 9,
+	POLICY_LAST_TAG = POLICY_NETWORKED,
 };
 
 int policy_protect(struct policy *policy, const char *path, struct err *err)
@@ -47,8 +49,10 @@ int policy_check(const struct policy *policy, uint64_t memory, struct err *err)
 		return err_set(err, EINVAL, "--cpu-limit must be from 0.01 to 1000, or 0 for none");
 	if (policy->pids > MOST_PIDS)
 		return err_set(err, EINVAL, "--pids may be at most %d", MOST_PIDS);
-	if (policy->disk_rate && policy->disk_rate < SLOWEST_DISK)
+	if (policy->disk_rate && policy->disk_rate < SLOWEST_RATE)
 		return err_set(err, EINVAL, "--disk-rate must be at least 64K, or 0 for none");
+	if (policy->net_rate && policy->net_rate < SLOWEST_RATE)
+		return err_set(err, EINVAL, "--net-rate must be at least 64K, or 0 for none");
 	if (policy->memory && (policy->memory < LEAST_MEMORY || policy->memory > memory))
 		return err_set(err, EINVAL,
 			       "--mem must be from 64M to the %s that the sandbox started with",
@@ -64,6 +68,11 @@ void policy_encode(const struct policy *policy, struct buf *out)
 	put_u64(out, POLICY_DISK_RATE, policy->disk_rate);
 	put_u64(out, POLICY_WAIVED, policy->waived);
 	put_u64(out, POLICY_READ_ONLY, policy->read_only);
+	/* Only when set, since an older release refuses a record that has them. */
+	if (policy->net_rate)
+		put_u64(out, POLICY_NET_RATE, policy->net_rate);
+	if (policy->networked)
+		put_u64(out, POLICY_NETWORKED, 1);
 	for (const char *path = NULL; (path = policy_next_protected(policy, path));)
 		put_str(out, POLICY_PROTECT, path);
 }
@@ -79,6 +88,8 @@ int policy_decode(struct policy *policy, struct slice record)
 	policy->disk_rate = get_u64(&in, POLICY_DISK_RATE);
 	policy->waived = (unsigned)get_u64_max(&in, POLICY_WAIVED, UINT8_MAX);
 	policy->read_only = get_u64(&in, POLICY_READ_ONLY);
+	policy->net_rate = get_u64_or(&in, POLICY_NET_RATE, 0);
+	policy->networked = get_u64_or(&in, POLICY_NETWORKED, 0);
 	policy->protected_len = 0;
 	for (struct field field; field_next(&record, &field);) {
 		/* A rule that this release does not know is one that it cannot enforce. */
@@ -101,6 +112,7 @@ const char *overrun_name(enum counter counter)
 		[COUNTER_DISK_RATE] = "disk_rate",
 		[COUNTER_TIME] = "time",
 		[COUNTER_CONSOLE] = "console",
+		[COUNTER_NET_RATE] = "net_rate",
 	};
 
 	return names[counter];

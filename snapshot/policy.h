@@ -13,8 +13,10 @@ struct policy {
 	uint64_t memory; /* below the machine's size: the balloon takes the rest */
 	uint64_t pids;
 	uint64_t disk_rate; /* bytes a second */
-	unsigned waived;    /* a set of enum mechanism */
+	uint64_t net_rate;
+	unsigned waived; /* a set of enum mechanism */
 	bool read_only;
+	bool networked; /* its folder has network settings */
 	size_t protected_len;
 	char protected_paths[POLICY_PATH_BYTES]; /* each ends with a NUL */
 };
@@ -37,6 +39,7 @@ enum counter {
 	COUNTER_DISK_RATE,
 	COUNTER_TIME,
 	COUNTER_CONSOLE,
+	COUNTER_NET_RATE,
 	OVERRUN_COUNT,
 	COUNTER_REQUESTS = 16,
 	COUNTER_COMMANDS,

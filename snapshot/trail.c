@@ -12,12 +12,12 @@
 #define SUFFIX ".jsonl"
 #define NAME_PREFIX "name="
 
-struct store_path trail_path(const char *id, bool older)
+struct store_path trail_path(const char *id, enum trail_part part, bool older)
 {
 	struct store_path path;
 
-	snprintf(path.text, sizeof(path.text), "audit/%.*s%s" SUFFIX, SANDBOX_ID_BYTES - 1, id,
-		 older ? ".1" : "");
+	snprintf(path.text, sizeof(path.text), "audit/%.*s%s%s" SUFFIX, SANDBOX_ID_BYTES - 1, id,
+		 part == TRAIL_NETWORK ? ".net" : "", older ? ".1" : "");
 	return path;
 }
 
@@ -31,7 +31,7 @@ static struct store_path name_path(const char *name)
 
 static int open_current(struct trail *trail)
 {
-	trail->fd = openat(trail->store->dir, trail_path(trail->id, false).text,
+	trail->fd = openat(trail->store->dir, trail_path(trail->id, trail->part, false).text,
 			   O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 	if (trail->fd < 0)
 		return -errno;
@@ -48,8 +48,8 @@ int trail_open(struct trail *trail, const struct store *store, const char *id, c
 
 	if (!rc && name[0]) {
 		unlinkat(store->dir, name_path(name).text, 0);
-		rc = symlinkat(trail_path(id, false).text + strlen("audit/"), store->dir,
-			       name_path(name).text)
+		rc = symlinkat(trail_path(id, TRAIL_MAIN, false).text + strlen("audit/"),
+			       store->dir, name_path(name).text)
 			     ? -errno
 			     : 0;
 	}
@@ -74,11 +74,12 @@ uint64_t trail_rotate_if_full(struct trail *trail)
 
 	if (trail->size < TRAIL_FILE_BYTES)
 		return 0;
-	ignore_failure(
-		file_read(dir, trail_path(trail->id, true).text, &older, 2 * TRAIL_FILE_BYTES));
+	ignore_failure(file_read(dir, trail_path(trail->id, trail->part, true).text, &older,
+				 2 * TRAIL_FILE_BYTES));
 	for (size_t i = 0; i < older.len; i++)
 		lines += older.data[i] == '\n';
-	if (renameat(dir, trail_path(trail->id, false).text, dir, trail_path(trail->id, true).text))
+	if (renameat(dir, trail_path(trail->id, trail->part, false).text, dir,
+		     trail_path(trail->id, trail->part, true).text))
 		return 0;
 	fd_close(&trail->fd);
 	trail->size = 0;
@@ -91,7 +92,7 @@ int trail_resolve(const struct store *store, const char *text, char id[SANDBOX_I
 	memset(id, 0, SANDBOX_ID_BYTES);
 	if (!store_check_name("sandbox", text, err)) {
 		if (strlen(text) == SANDBOX_ID_BYTES - 1 &&
-		    !faccessat(store->dir, trail_path(text, false).text, F_OK, 0))
+		    !faccessat(store->dir, trail_path(text, TRAIL_MAIN, false).text, F_OK, 0))
 			return text_copy(id, SANDBOX_ID_BYTES, text);
 		if (readlinkat(store->dir, name_path(text).text, id, SANDBOX_ID_BYTES - 1) ==
 		    SANDBOX_ID_BYTES - 1)
@@ -121,13 +122,14 @@ static int note_if_past(void *context, const char *file)
 		return 0;
 	memcpy(trail.id, file, SANDBOX_ID_BYTES - 1);
 	if (!faccessat(dir, sandbox_folder(trail.id).text, F_OK, 0) ||
-	    fstatat(dir, trail_path(trail.id, false).text, &status, 0))
+	    fstatat(dir, trail_path(trail.id, TRAIL_MAIN, false).text, &status, 0))
 		return 0;
 	trail.written_ns =
 		(uint64_t)status.st_mtim.tv_sec * NS_PER_S + (uint64_t)status.st_mtim.tv_nsec;
-	trail.bytes = (uint64_t)status.st_size;
-	if (!fstatat(dir, trail_path(trail.id, true).text, &status, 0))
-		trail.bytes += (uint64_t)status.st_size;
+	for (int part = 0; part < TRAIL_PARTS; part++)
+		for (int older = 0; older < 2; older++)
+			if (!fstatat(dir, trail_path(trail.id, part, older).text, &status, 0))
+				trail.bytes += (uint64_t)status.st_size;
 	buf_append(&census->past, &trail, sizeof(trail));
 	return 0;
 }
@@ -150,6 +152,15 @@ static int drop_if_dangling(void *context, const char *file)
 	return 0;
 }
 
+/* The main file goes last, since it is by that one that the others are found. */
+void trail_remove(const struct store *store, const char *id)
+{
+	for (int part = TRAIL_PARTS; part--;) {
+		unlinkat(store->dir, trail_path(id, part, true).text, 0);
+		unlinkat(store->dir, trail_path(id, part, false).text, 0);
+	}
+}
+
 void trail_prune(const struct store *store)
 {
 	struct census census = {store, {0}};
@@ -164,10 +175,8 @@ void trail_prune(const struct store *store)
 		qsort(past, count, sizeof(*past), newest_first);
 	for (size_t i = 0; i < count; i++) {
 		bytes += past[i].bytes;
-		if (i >= TRAIL_KEPT_COUNT || bytes > TRAIL_KEPT_BYTES) {
-			unlinkat(store->dir, trail_path(past[i].id, true).text, 0);
-			unlinkat(store->dir, trail_path(past[i].id, false).text, 0);
-		}
+		if (i >= TRAIL_KEPT_COUNT || bytes > TRAIL_KEPT_BYTES)
+			trail_remove(store, past[i].id);
 	}
 	if (count > TRAIL_KEPT_COUNT || bytes > TRAIL_KEPT_BYTES)
 		store_each(store, "audit", drop_if_dangling, (void *)store);

@@ -1,6 +1,6 @@
 /*
- * A sandbox's audit trail on disk: audit/ID.jsonl, and the file before it. It is outside the
- * sandbox's folder, so it outlives the sandbox.
+ * A sandbox's audit trail on disk: audit/ID.jsonl, and the file before it. Lookups and
+ * connections have two more of their own. All are outside the sandbox's folder, and outlive it.
  */
 #pragma once
 
@@ -11,14 +11,21 @@
 #define TRAIL_KEPT_COUNT 10000
 #define TRAIL_KEPT_BYTES (256 * MIB)
 
+enum trail_part {
+	TRAIL_MAIN,
+	TRAIL_NETWORK,
+	TRAIL_PARTS,
+};
+
 struct trail {
 	const struct store *store;
 	const char *id;
-	int fd;
+	int fd; /* -1 until the first line, if trail_open was not used */
 	uint64_t size;
+	enum trail_part part;
 };
 
-struct store_path trail_path(const char *id, bool older);
+struct store_path trail_path(const char *id, enum trail_part part, bool older);
 
 /* `name` may be "". It then leads to this trail, also after the sandbox is gone. */
 MUST_CHECK int trail_open(struct trail *trail, const struct store *store, const char *id,
@@ -31,4 +38,5 @@ uint64_t trail_rotate_if_full(struct trail *trail);
 /* Takes the id or the name of a sandbox, present or past. */
 MUST_CHECK int trail_resolve(const struct store *store, const char *text, char id[SANDBOX_ID_BYTES],
 			     struct err *err);
+void trail_remove(const struct store *store, const char *id);
 void trail_prune(const struct store *store);

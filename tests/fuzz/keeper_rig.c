@@ -199,14 +199,18 @@ static struct keeper *open_keeper(int socket)
 		.record = &record,
 		.folder = openat(store.dir, sandbox_folder(record.id).text, O_RDONLY | O_CLOEXEC),
 		.chain.folder = sandbox_folder(record.id),
+		.monitor.channel = -1,
 		.monitor.memory_usage = open("/proc/self/statm", O_RDONLY | O_CLOEXEC),
-		.audit = {.trail = {&store, record.id, memfd_create("trail", MFD_CLOEXEC), 0},
+		.audit = {.trail = {&store, record.id, memfd_create("trail", MFD_CLOEXEC), 0,
+				    TRAIL_MAIN},
 			  .counters = &record.counters,
 			  .enabled = true},
 		.link = {link_create(socket)},
 		.link_count = 1,
 		.stage = STAGE_READY,
 		.agent = -1,
+		.starter = -1,
+		.network = NO_NETWORK,
 	};
 	return &keeper;
 }

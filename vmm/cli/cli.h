@@ -21,10 +21,13 @@ struct arguments {
 	struct sandbox_options sandbox;
 	struct limit_changes limits;
 	struct words env, disks, protect, writable;
+	struct words allow, allow_files, deny, secrets, ca_files;
+	const char *ask, *dns, *tap;
+	struct buf network; /* the settings that those make, which `sandbox` borrows */
 	const char *cwd, *user, *initrd, *cmdline, *signal;
 	uint64_t timeout_ms, count;
 	bool interactive, tty, detach, atomic, no_net;
-	bool json, all, sync, verify, follow;
+	bool json, all, sync, verify, follow, add, clear, remove;
 };
 
 enum option_group {
@@ -43,6 +46,9 @@ enum option_group {
 	OPTIONS_LIMITS = 1 << 12,
 	OPTIONS_UPDATE = 1 << 13,
 	OPTIONS_FOLLOW = 1 << 14,
+	OPTIONS_NETWORK = 1 << 15,
+	OPTIONS_NET_CHANGE = 1 << 16,
+	OPTIONS_REMOVE = 1 << 17,
 };
 
 struct command {
@@ -64,7 +70,7 @@ extern const struct command command_run, command_create, command_exec, command_p
 	command_snapshot, command_snapshot_ls, command_snapshot_rm, command_snapshot_export,
 	command_snapshot_import, command_rollback, command_fork, command_pause, command_resume,
 	command_diff, command_image_ls, command_image_rm, command_boot, command_doctor,
-	command_update, command_stats, command_audit;
+	command_update, command_stats, command_audit, command_net, command_port;
 
 /* When main began. */
 extern uint64_t program_started_ns;

@@ -25,7 +25,8 @@ const struct command command_create = {
 	.summary = "Start a sandbox that stays until it is removed, and print its id",
 	.details = "FROM is an image or a snapshot.",
 	.example = "id=$(vmm create --mem 1G --idle-pause 5m python)",
-	.options = OPTIONS_MACHINE | OPTIONS_SANDBOX | OPTIONS_LIMITS | OPTIONS_JSON,
+	.options =
+		OPTIONS_MACHINE | OPTIONS_SANDBOX | OPTIONS_LIMITS | OPTIONS_NETWORK | OPTIONS_JSON,
 	.min_operands = 1,
 	.max_operands = 1,
 	.is_timed = true,

@@ -38,7 +38,7 @@ static int execute(struct client *client, const struct arguments *arguments, str
 					   : exec_run(&dialer, &options, &result, err);
 	if (!status)
 		status = show_result(
-			arguments, &result,
+			arguments, &result, sandbox.id,
 			arguments->atomic ? json_pack("{s:b}", "rolled_back", rolled_back) : NULL,
 			err);
 	if (status >= 0 && rolled_back && !arguments->json)

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "vmm/cli/denied.h"
+
 #define DEFAULT_TIMEOUT_MS (10 * 60 * 1000ULL)
 
 static int complete_variable(const char **variable, struct err *err)
@@ -112,13 +114,14 @@ void describe_result(json_t *object, const struct exec_result *result)
 			  (json_int_t)result->peak_bytes));
 }
 
-int show_result(const struct arguments *arguments, const struct exec_result *result, json_t *extra,
-		struct err *err)
+int show_result(const struct arguments *arguments, const struct exec_result *result,
+		const char *sandbox, json_t *extra, struct err *err)
 {
 	int status = result->running ? 0 : exec_exit_status(result);
 
 	if (!arguments->json) {
 		json_decref(extra);
+		print_denied(result, sandbox);
 		if (result->message[0])
 			fprintf(stderr, "vmm: %s\n", result->message);
 		if (result->running)
@@ -135,6 +138,7 @@ int show_result(const struct arguments *arguments, const struct exec_result *res
 						 result->disk_full));
 	describe_stream(object, "stdout", &result->out);
 	describe_stream(object, "stderr", &result->err);
+	json_object_set_new(object, "denied", describe_denied(result));
 	json_object_set_new(object, "message", json_text_or_null(result->message));
 	if (extra)
 		json_object_update_new(object, extra);

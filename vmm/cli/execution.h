@@ -11,6 +11,9 @@ MUST_CHECK int read_exec_options(const struct arguments *arguments, struct exec_
 /* Adds the outcome and usage to a JSON object. */
 void describe_result(json_t *object, const struct exec_result *result);
 
-/* Prints it as --json asks, adding the members of `extra`, which it takes. Returns the status. */
+/*
+ * Prints it as --json asks, adding the members of `extra`, which it takes. Returns the status.
+ * `sandbox` is the id of one that lasts, or NULL.
+ */
 MUST_CHECK int show_result(const struct arguments *arguments, const struct exec_result *result,
-			   json_t *extra, struct err *err);
+			   const char *sandbox, json_t *extra, struct err *err);

@@ -38,6 +38,8 @@ static void tabulate(const struct sandbox_info *info, const struct usage *usage,
 	TABLE_ROW(table, "balloon", format_size(usage->balloon_bytes).text);
 	TABLE_ROW(table, "disk read", format_size(usage->disk_read_bytes).text);
 	TABLE_ROW(table, "disk written", format_size(usage->disk_written_bytes).text);
+	TABLE_ROW(table, "network sent", format_size(usage->net_sent_bytes).text);
+	TABLE_ROW(table, "network received", format_size(usage->net_received_bytes).text);
 	TABLE_ROW(table, "commands", format_count(counter[COUNTER_COMMANDS]).text);
 	for (int limit = 0; limit < OVERRUN_COUNT; limit++) {
 		char label[48];
@@ -66,12 +68,14 @@ static int stats(struct client *client, const struct arguments *arguments, struc
 		json_object_set_new(overruns, overrun_name(limit), json_count(counter[limit]));
 
 	json_t *object = json_pack(
-		"{s:s, s:s, s:{s:o, s:o, s:o, s:o, s:o, s:o}, s:o, s:o}", "id", sandbox.id, "state",
-		sandbox_state_name(info.state), "usage", "cpu_ms", json_count(usage.cpu_ms),
-		"private_memory_bytes", json_count(usage.private_memory), "balloon_bytes",
-		json_count(usage.balloon_bytes), "disk_read_bytes",
+		"{s:s, s:s, s:{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}, s:o, s:o}", "id",
+		sandbox.id, "state", sandbox_state_name(info.state), "usage", "cpu_ms",
+		json_count(usage.cpu_ms), "private_memory_bytes", json_count(usage.private_memory),
+		"balloon_bytes", json_count(usage.balloon_bytes), "disk_read_bytes",
 		json_count(usage.disk_read_bytes), "disk_written_bytes",
-		json_count(usage.disk_written_bytes), "commands",
+		json_count(usage.disk_written_bytes), "net_sent_bytes",
+		json_count(usage.net_sent_bytes), "net_received_bytes",
+		json_count(usage.net_received_bytes), "commands",
 		json_count(counter[COUNTER_COMMANDS]), "overruns", overruns, "audit_events_dropped",
 		json_count(counter[COUNTER_AUDIT_DROPPED]));
 

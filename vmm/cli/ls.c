@@ -95,9 +95,11 @@ static int inspect(struct client *client, const struct arguments *arguments, str
 {
 	struct sandbox_info info;
 	struct sandbox sandbox;
+	SCOPED_BUF network = {0};
 	int rc = sandbox_find(client, arguments->operands.word[0], &sandbox, err);
 
 	if (rc || (rc = sandbox_describe(&sandbox, &info, err)) ||
+	    (rc = settings_read(&client->store, &info.record, &network, err)) ||
 	    (rc = sandbox_ask_keeper(&sandbox, &info, err)))
 		return rc;
 
@@ -110,6 +112,7 @@ static int inspect(struct client *client, const struct arguments *arguments, str
 					 "monitor_pid", json_count_or_null(info.monitor_pid),
 					 "generation", json_count_or_null(info.generation)));
 	json_object_update_new(object, describe_policy(&info.record));
+	json_object_set_new(object, "network", describe_network(buf_slice(&network), SIZE_MAX));
 	json_object_set_new(object, "jail", describe_jail(info.record.policy.waived));
 	json_object_set_new(object, "io", json_text_or_null(info.io_backend));
 	return print_json(object, err);

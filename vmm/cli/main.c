@@ -41,6 +41,8 @@ static const struct command *const commands[] = {
 	&command_audit,
 	&command_stats,
 	&command_update,
+	&command_net,
+	&command_port,
 	&command_rm,
 	&command_snapshot,
 	&command_snapshot_ls,

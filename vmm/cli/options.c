@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "vmm/cli/cli.h"
+#include "vmm/client/net_options.h"
 #include "vmm/jail/jail.h"
 
 enum value_kind {
@@ -41,6 +42,18 @@ static const struct option {
 	{OPTIONS_LIMITS, 0, "cpu-limit", VALUE_FRACTION, AT(limits.millicpus), "CPUS", "host CPU that it may use, such as 0.5; needs cgroup v2"},
 	{OPTIONS_LIMITS, 0, "pids", VALUE_LIMIT, AT(limits.pids), "N", "processes and threads that its commands may have"},
 	{OPTIONS_LIMITS, 0, "disk-rate", VALUE_RATE, AT(limits.disk_rate), "SIZE", "bytes that it may read and write in a second"},
+	{OPTIONS_LIMITS, 0, "net-rate", VALUE_RATE, AT(limits.net_rate), "SIZE", "bytes that it may send and receive in a second"},
+	{OPTIONS_NETWORK, 0, "allow", VALUE_LIST, AT(allow), "RULE", "let it reach a name, *.name, address, CIDR or 'public', with optional :PORTS"},
+	{OPTIONS_NETWORK, 0, "allow-file", VALUE_LIST, AT(allow_files), "FILE", "the same for each line of a file"},
+	{OPTIONS_NETWORK, 0, "deny", VALUE_LIST, AT(deny), "RULE", "refuse this, whatever allows it"},
+	{OPTIONS_NETWORK, 0, "ask", VALUE_TEXT, AT(ask), "PROGRAM", "have a program approve each connection that no rule covers"},
+	{OPTIONS_NETWORK, 0, "secret", VALUE_LIST, AT(secrets), "NAME@HOST", "send $NAME to HOST in place of the guest's placeholder; or NAME=file:PATH@HOST"},
+	{OPTIONS_NETWORK, 0, "dns", VALUE_TEXT, AT(dns), "ADDR[:PORT]", "the DNS server to ask (default: the host's)"},
+	{OPTIONS_NETWORK, 0, "ca", VALUE_LIST, AT(ca_files), "FILE", "also trust these PEM certificates for the hosts of secrets"},
+	{OPTIONS_NETWORK, 0, "tap", VALUE_TEXT, AT(tap), "NAME", "use this tap of yours, with no rules; only at the start"},
+	{OPTIONS_NET_CHANGE, 0, "add", VALUE_NONE, AT(add), NULL, "add the rules to those that it has"},
+	{OPTIONS_NET_CHANGE, 0, "clear", VALUE_NONE, AT(clear), NULL, "first drop every setting but published ports"},
+	{OPTIONS_REMOVE, 0, "remove", VALUE_NONE, AT(remove), NULL, "stop publishing on the host's port that follows ID"},
 	{OPTIONS_SANDBOX, 0, "read-only", VALUE_NONE, AT(sandbox.policy.read_only), NULL, "a read-only root, with /tmp and the home in memory"},
 	{OPTIONS_SANDBOX, 0, "protect", VALUE_LIST, AT(protect), "PATH", "keep a path from change; 'config' is shell and git settings"},
 	{OPTIONS_MACHINE, 0, "waive", VALUE_MECHANISMS, AT(sandbox.policy.waived), "LIST", "parts of the jail to do without: namespaces, landlock, seccomp"},
@@ -222,6 +235,24 @@ static uint64_t limit_or_none(uint64_t limit)
 	return limit == LIMIT_UNCHANGED ? 0 : limit;
 }
 
+static int read_network_options(struct arguments *arguments, struct err *err)
+{
+	const struct net_options given = {
+		.allow = arguments->allow.word,
+		.allow_files = arguments->allow_files.word,
+		.deny = arguments->deny.word,
+		.secrets = arguments->secrets.word,
+		.ca_files = arguments->ca_files.word,
+		.ask = arguments->ask,
+		.dns = arguments->dns,
+		.tap = arguments->tap,
+	};
+	int rc = net_options_read(&given, &arguments->network, err);
+
+	arguments->sandbox.network = buf_slice(&arguments->network);
+	return rc;
+}
+
 /* The limits of a new sandbox are read by the same options as an update's. */
 static int complete_sandbox_options(struct arguments *arguments, struct err *err)
 {
@@ -233,9 +264,10 @@ static int complete_sandbox_options(struct arguments *arguments, struct err *err
 	sandbox->policy.millicpus = limit_or_none(arguments->limits.millicpus);
 	sandbox->policy.pids = limit_or_none(arguments->limits.pids);
 	sandbox->policy.disk_rate = limit_or_none(arguments->limits.disk_rate);
+	sandbox->policy.net_rate = limit_or_none(arguments->limits.net_rate);
 	for (size_t i = 0; !rc && i < arguments->protect.count; i++)
 		rc = policy_protect(&sandbox->policy, arguments->protect.word[i], err);
-	return rc;
+	return rc ? rc : read_network_options(arguments, err);
 }
 
 int parse_arguments(const struct command *command, char **argv, struct arguments *arguments,

@@ -69,7 +69,7 @@ static int attach(struct client *client, const struct arguments *arguments, stru
 	if (!status)
 		status = exec_attach(&dialer, number, &options, &result, err);
 	if (!status)
-		status = show_result(arguments, &result, NULL, err);
+		status = show_result(arguments, &result, sandbox.id, NULL, err);
 	exec_result_free(&result);
 	return status;
 }

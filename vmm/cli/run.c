@@ -50,8 +50,8 @@ static int own_in_background(struct client *client, const struct arguments *argu
 	int status = start_and_execute(client, arguments, &sandbox, &result, &err);
 
 	if (!status && (arguments->json || !result.running))
-		status =
-			show_result(arguments, &result, json_pack("{s:s}", "id", sandbox.id), &err);
+		status = show_result(arguments, &result, NULL, json_pack("{s:s}", "id", sandbox.id),
+				     &err);
 	else if (!status)
 		puts(sandbox.id);
 	if (status)
@@ -104,7 +104,7 @@ static int run(struct client *client, const struct arguments *arguments, struct 
 	int status = start_and_execute(client, arguments, &sandbox, &result, err);
 
 	if (!status) {
-		status = show_result(arguments, &result, NULL, err);
+		status = show_result(arguments, &result, NULL, NULL, err);
 		/* The keeper ends the VM after this process has gone, but its name is free at once.
 		 */
 		if (arguments->sandbox.policy
@@ -124,8 +124,8 @@ const struct command command_run = {
 	.details = "FROM is an image or a snapshot. The exit status is the command's; 124 for a "
 		   "timeout,\n125 if vmm itself fails. With --detach it prints the sandbox's id.",
 	.example = "vmm run python -- python3 -c 'print(6*7)'",
-	.options = OPTIONS_MACHINE | OPTIONS_SANDBOX | OPTIONS_LIMITS | OPTIONS_EXEC |
-		   OPTIONS_STDIN | OPTIONS_USER | OPTIONS_JSON,
+	.options = OPTIONS_MACHINE | OPTIONS_SANDBOX | OPTIONS_LIMITS | OPTIONS_NETWORK |
+		   OPTIONS_EXEC | OPTIONS_STDIN | OPTIONS_USER | OPTIONS_JSON,
 	.min_operands = 1,
 	.max_operands = 1,
 	.takes_command = true,

@@ -4,6 +4,7 @@
 
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
+#include "vmm/client/net_launch.h"
 #include "vmm/client/start.h"
 
 /* More at once would only make each of them later. */
@@ -60,9 +61,17 @@ int sandbox_rollback(struct sandbox *sandbox, const char *name, struct err *err)
 	return call_and_close(sandbox_dial(sandbox, err), CONTROL_ROLLBACK, name, err);
 }
 
-static int begin_child(struct sandbox *parent, const struct sandbox_record *inherited,
-		       uint64_t source, struct sandbox *child, struct err *err)
+/* What each child of a fork starts from. */
+struct heritage {
+	const struct sandbox_record *record;
+	struct launch_network *network;
+	uint64_t source;
+};
+
+static int begin_child(struct sandbox *parent, const struct heritage *heritage,
+		       struct sandbox *child, struct err *err)
 {
+	const struct sandbox_record *inherited = heritage->record;
 	struct launch launch = launch_new(parent->client);
 
 	text_copy(launch.record.from, sizeof(launch.record.from),
@@ -70,12 +79,13 @@ static int begin_child(struct sandbox *parent, const struct sandbox_record *inhe
 	launch.record.expires_ns = inherited->expires_ns;
 	launch.record.idle_pause_ms = inherited->idle_pause_ms;
 	launch.record.policy = inherited->policy;
-	launch.source = store_id_path("manifests", source, "");
+	launch.network = heritage->network->settings.len ? heritage->network : NULL;
+	launch.source = store_id_path("manifests", heritage->source, "");
 	return launch_begin(parent->client, &launch, child, err);
 }
 
-static void start_children(struct sandbox *parent, const struct sandbox_record *inherited,
-			   uint64_t source, size_t count, fork_report_fn *report, void *context)
+static void start_children(struct sandbox *parent, const struct heritage *heritage, size_t count,
+			   fork_report_fn *report, void *context)
 {
 	struct sandbox starting[MAX_OVERLAPPING_STARTS];
 	size_t window = count == 1
@@ -88,7 +98,7 @@ static void start_children(struct sandbox *parent, const struct sandbox_record *
 	while (count || finished < begun) {
 		if (count && begun - finished < window) {
 			count--;
-			if (begin_child(parent, inherited, source, &starting[begun % window], &err))
+			if (begin_child(parent, heritage, &starting[begun % window], &err))
 				report(context, NULL, &err);
 			else
 				begun++;
@@ -110,10 +120,11 @@ int sandbox_fork(struct sandbox *parent, size_t count, fork_report_fn *report, v
 	const struct store *store = &parent->client->store;
 	/* It keeps the checkpoint from collection until every child stands on it. */
 	SCOPED_FD lock = store_lock_shared(store, err);
+	SCOPED_NET_LAUNCH(network);
 	struct sandbox_info info;
 	int rc = lock < 0 ? lock : sandbox_describe(parent, &info, err);
 
-	if (rc)
+	if (rc || (rc = net_launch_fork(store, &info.record, &network, err)))
 		return rc;
 
 	struct checkpoint checkpoint = {
@@ -121,6 +132,9 @@ int sandbox_fork(struct sandbox *parent, size_t count, fork_report_fn *report, v
 
 	if (!checkpoint.id && (rc = checkpoint_take(parent, NULL, HOLD_NONE, &checkpoint, err)))
 		return rc;
-	start_children(parent, &info.record, checkpoint.id, count, report, context);
+	if (network.settings.len)
+		net_launch_add_pins(store, parent->id, &network);
+	start_children(parent, &(struct heritage){&info.record, &network, checkpoint.id}, count,
+		       report, context);
 	return 0;
 }

@@ -21,8 +21,8 @@ MUST_CHECK int sandbox_rollback(struct sandbox *sandbox, const char *name, struc
 typedef void fork_report_fn(void *context, struct sandbox *child, const struct err *failure);
 
 /*
- * Starts `count` children from one checkpoint. They inherit the parent's timers and policy. A
- * paused parent stays paused. It fails only if there is no checkpoint to start from.
+ * Starts `count` children from one checkpoint. They inherit the parent's timers, policy and
+ * network, but not its ports. A paused parent stays paused. It fails only if no child could start.
  */
 MUST_CHECK int sandbox_fork(struct sandbox *parent, size_t count, fork_report_fn *report,
 			    void *context, struct err *err);

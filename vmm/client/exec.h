@@ -36,6 +36,7 @@ struct exec_result {
 	uint64_t forks_refused, oom_kills; /* by the process limit; for want of memory */
 	bool disk_full;                    /* it failed, and the root file system was full */
 	struct exec_output out, err;
+	struct buf denied; /* what the network refused meanwhile, for exec_next_denial */
 	/* What the status does not say, or "": not found, a timeout, lost output. Safe to print. */
 	char message[512];
 };
@@ -54,6 +55,16 @@ MUST_CHECK int exec_attach(const struct dialer *dialer, uint64_t command,
 			   const struct exec_options *options, struct exec_result *result,
 			   struct err *err);
 void exec_result_free(struct exec_result *result);
+
+/* Each text is "" if it is not known, and must be escaped to be printed. */
+struct exec_denial {
+	const char *host, *protocol, *reason;
+	const char *fix; /* a rule that would allow it */
+	uint16_t port;
+};
+
+/* Takes the first off `rest`, which starts as a result's `denied`. */
+bool exec_next_denial(struct slice *rest, struct exec_denial *denial);
 
 /* The command's own; 124 for a timeout; 126 or 127 as in a shell; 128+N for signal N. */
 int exec_exit_status(const struct exec_result *result);

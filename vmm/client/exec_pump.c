@@ -209,6 +209,12 @@ static void take_dropped(struct pump *pump, struct fields *in)
 	add_dropped(&pump->lost_bytes, err);
 }
 
+static void take_exit(struct pump *pump, struct fields *in)
+{
+	exec_result_read_exit(pump->result, in);
+	exec_result_read_denials(pump->result, in);
+}
+
 static int take_frame(struct pump *pump, const struct frame *frame, struct err *err)
 {
 	bool started = pump->result->command, streaming = started && !pump->options->detach;
@@ -228,7 +234,7 @@ static int take_frame(struct pump *pump, const struct frame *frame, struct err *
 	else if (streaming && frame->type == AGENT_DROPPED)
 		take_dropped(pump, &in);
 	else if (streaming && frame->type == AGENT_EXIT)
-		exec_result_read_exit(pump->result, &in);
+		take_exit(pump, &in);
 	else if (!started || streaming || frame->type != FRAME_OK)
 		in.bad = true;
 	return in.bad ? agent_stream_garbled(err) : 0;

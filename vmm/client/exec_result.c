@@ -36,6 +36,29 @@ void exec_result_read_exit(struct exec_result *result, struct fields *in)
 	result->disk_full = get_u64_or(in, TAG_DISK_FULL, 0);
 }
 
+void exec_result_read_denials(struct exec_result *result, const struct fields *in)
+{
+	for (struct slice rest = in->all, record; field_next_tagged(&rest, TAG_DENIED, &record);)
+		put_bytes(&result->denied, TAG_DENIED, record.data, record.len);
+}
+
+bool exec_next_denial(struct slice *rest, struct exec_denial *denial)
+{
+	struct slice record;
+
+	if (!field_next_tagged(rest, TAG_DENIED, &record))
+		return false;
+
+	struct fields in = fields_of(record);
+
+	denial->host = get_str(&in, DENIED_HOST);
+	denial->protocol = get_str(&in, DENIED_PROTOCOL);
+	denial->reason = get_str(&in, DENIED_REASON);
+	denial->fix = get_str(&in, DENIED_FIX);
+	denial->port = (uint16_t)get_u64_max(&in, DENIED_PORT, UINT16_MAX);
+	return true;
+}
+
 int exec_result_read_refusal(struct exec_result *result, const struct frame *frame, struct err *err)
 {
 	struct fields in = fields_of(frame->payload);
@@ -89,6 +112,7 @@ void exec_result_free(struct exec_result *result)
 {
 	buf_free(&result->out.bytes);
 	buf_free(&result->err.bytes);
+	buf_free(&result->denied);
 }
 
 int exec_exit_status(const struct exec_result *result)

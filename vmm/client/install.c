@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static int find_root(struct file_path *root, struct err *err)
@@ -40,6 +41,15 @@ int install_path(const char *relative, struct file_path *path, struct err *err)
 	if (!join_exists(path, folder.text, relative))
 		return err_set(err, ENOENT, "%s is missing (run make in vmm's source)", path->text);
 	return 0;
+}
+
+int check_executable(const char *path)
+{
+	struct stat status;
+
+	if (stat(path, &status) || access(path, X_OK))
+		return -errno;
+	return S_ISREG(status.st_mode) ? 0 : S_ISDIR(status.st_mode) ? -EISDIR : -EACCES;
 }
 
 int install_find_guest_files(const char *kernel, struct guest_files *files, struct err *err)

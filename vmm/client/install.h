@@ -12,6 +12,9 @@ struct file_path {
 /* `relative` is from the installation's root, such as "bin/vmm-image". */
 MUST_CHECK int install_path(const char *relative, struct file_path *path, struct err *err);
 
+/* 0 for a file that this user can run, or else a negative errno. */
+MUST_CHECK int check_executable(const char *path);
+
 struct guest_files {
 	struct file_path kernel;
 	struct file_path modules; /* "" if the kernel comes with none */

@@ -56,6 +56,7 @@ int sandbox_update(struct sandbox *sandbox, const struct limit_changes *changes,
 	put_change(&request, CONTROL_MEMORY, changes->memory, &policy->memory);
 	put_change(&request, CONTROL_PIDS, changes->pids, &policy->pids);
 	put_change(&request, CONTROL_DISK_RATE, changes->disk_rate, &policy->disk_rate);
+	put_change(&request, CONTROL_NET_RATE, changes->net_rate, &policy->net_rate);
 	put_change(&request, CONTROL_TTL_MS, changes->ttl_ms, NULL);
 	put_change(&request, CONTROL_IDLE_PAUSE_MS, changes->idle_pause_ms, NULL);
 	put_change(&request, CONTROL_DISK_BYTES, changes->disk, NULL);
@@ -101,5 +102,7 @@ int sandbox_stats(struct sandbox *sandbox, struct sandbox_info *info, struct usa
 	usage->balloon_bytes = get_u64(&reply, CONTROL_BALLOON_BYTES);
 	usage->disk_read_bytes = get_u64(&reply, CONTROL_DISK_READ_BYTES);
 	usage->disk_written_bytes = get_u64(&reply, CONTROL_DISK_WRITTEN_BYTES);
+	usage->net_sent_bytes = get_u64(&reply, CONTROL_NET_SENT_BYTES);
+	usage->net_received_bytes = get_u64(&reply, CONTROL_NET_RECEIVED_BYTES);
 	return 0;
 }

@@ -13,6 +13,7 @@
 #include "vmm/base/deadline.h"
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
+#include "vmm/client/gateway.h"
 #include "vmm/client/start.h"
 
 /* How long a keeper may hold its folder without listening: it may be writing a pause. */
@@ -121,12 +122,11 @@ struct dialer sandbox_dialer(struct sandbox *sandbox)
 	return (struct dialer){dial, sandbox};
 }
 
-static int call_until(int connection, uint16_t type, const struct buf *fields, uint64_t deadline,
-		      struct buf *storage, struct fields *reply, struct err *err)
+/* `rc` is how the sending went. */
+static int await_reply(int connection, int rc, uint64_t deadline, struct buf *storage,
+		       struct fields *reply, struct err *err)
 {
 	struct frame frame;
-	int rc = fields->failed ? -ENOMEM
-				: frame_send(connection, type, buf_slice(fields), deadline);
 
 	/* A keeper that has hung up may have said why first. */
 	if (!rc || rc == -EPIPE)
@@ -139,6 +139,27 @@ static int call_until(int connection, uint16_t type, const struct buf *fields, u
 		return frame_error(&frame, err);
 	*reply = fields_of(frame.payload);
 	return 0;
+}
+
+static int call_until(int connection, uint16_t type, const struct buf *fields, uint64_t deadline,
+		      struct buf *storage, struct fields *reply, struct err *err)
+{
+	int rc = fields->failed ? -ENOMEM
+				: frame_send(connection, type, buf_slice(fields), deadline);
+
+	return await_reply(connection, rc, deadline, storage, reply, err);
+}
+
+int control_call_passing(int connection, uint16_t type, const struct buf *fields, int passed,
+			 struct err *err)
+{
+	const struct frame_fds fds = {passed >= 0, {passed}};
+	SCOPED_BUF storage = {0};
+	struct fields reply;
+	int rc = fields->failed ? -ENOMEM
+				: frame_send_fds(connection, type, buf_slice(fields), &fds, 0);
+
+	return await_reply(connection, rc, 0, &storage, &reply, err);
 }
 
 int control_call(int connection, uint16_t type, const struct buf *fields, struct buf *storage,
@@ -170,6 +191,7 @@ static void await_exit(struct sandbox *sandbox, int keeper)
 	if (sandbox->keeper)
 		waitpid(sandbox->keeper, NULL, 0);
 	sandbox->keeper = 0;
+	gateway_reap(&sandbox->gateway);
 }
 
 static bool folder_exists(const struct sandbox *sandbox)

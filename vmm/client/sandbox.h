@@ -18,7 +18,9 @@ struct sandbox {
 	char id[SANDBOX_ID_BYTES];
 	int connection;       /* left over from its start, and used for the next request; or -1 */
 	pid_t keeper;         /* if this process started it; otherwise 0 */
+	pid_t gateway;        /* the same */
 	struct phases phases; /* of that start */
+	bool changes_network; /* a resume is to hold the network back for that */
 };
 
 /* Takes an id or a name. */
@@ -40,6 +42,9 @@ MUST_CHECK int sandbox_connect(struct sandbox *sandbox, enum sandbox_state *stat
 /* Sends a control request, and waits for FRAME_OK, whose fields then live in `storage`. */
 MUST_CHECK int control_call(int connection, uint16_t type, const struct buf *fields,
 			    struct buf *storage, struct fields *reply, struct err *err);
+/* The same for one with an empty reply. A copy of `passed` goes with it, unless that is -1. */
+MUST_CHECK int control_call_passing(int connection, uint16_t type, const struct buf *fields,
+				    int passed, struct err *err);
 
 /* These return once none of the sandbox's processes is left. */
 MUST_CHECK int sandbox_remove(struct sandbox *sandbox, struct err *err);

@@ -6,6 +6,8 @@
 
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
+#include "vmm/client/gateway.h"
+#include "vmm/client/net_launch.h"
 #include "vmm/client/template.h"
 
 struct launch launch_new(struct client *client)
@@ -17,13 +19,11 @@ struct launch launch_new(struct client *client)
 	return launch;
 }
 
-int launch_begin(struct client *client, struct launch *launch, struct sandbox *sandbox,
-		 struct err *err)
+static int fork_keeper(struct client *client, struct launch *launch, struct sandbox *sandbox,
+		       struct err *err)
 {
 	int pair[2];
 
-	*sandbox = (struct sandbox){.client = client, .connection = -1};
-	text_copy(sandbox->id, sizeof(sandbox->id), launch->record.id);
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair))
 		return err_sys(err, errno, "cannot start a keeper");
 
@@ -39,6 +39,31 @@ int launch_begin(struct client *client, struct launch *launch, struct sandbox *s
 	sandbox->keeper = keeper;
 	sandbox->connection = pair[0];
 	return 0;
+}
+
+int launch_begin(struct client *client, struct launch *launch, struct sandbox *sandbox,
+		 struct err *err)
+{
+	struct launch_network *network = launch->network;
+
+	*sandbox = (struct sandbox){.client = client, .connection = -1};
+	text_copy(sandbox->id, sizeof(sandbox->id), launch->record.id);
+	launch->record.policy.networked = network;
+	if (!network || !net_settings_need_gateway(buf_slice(&network->settings)))
+		return fork_keeper(client, launch, sandbox, err);
+
+	const struct gateway_start start = {&client->store, &launch->record,
+					    buf_slice(&network->settings), &network->grants};
+
+	network->gateway = gateway_fork(&start, &sandbox->gateway, err);
+
+	int rc =
+		network->gateway < 0 ? network->gateway : fork_keeper(client, launch, sandbox, err);
+
+	fd_close(&network->gateway);
+	if (rc)
+		gateway_reap(&sandbox->gateway);
+	return rc;
 }
 
 int launch_finish(struct sandbox *sandbox, struct err *err)
@@ -57,6 +82,7 @@ int launch_finish(struct sandbox *sandbox, struct err *err)
 	sandbox_close(sandbox);
 	waitpid(sandbox->keeper, NULL, 0);
 	sandbox->keeper = 0;
+	gateway_reap(&sandbox->gateway);
 	sandbox_dir_probe(&sandbox->client->store, sandbox->id,
 			  NULL); /* clears up after a killed one */
 	return rc;
@@ -79,8 +105,14 @@ int sandbox_resume(struct sandbox *sandbox, int folder_lock, struct err *err)
 		.source = sandbox_file(sandbox->id, SANDBOX_PAUSED),
 		.folder_lock = folder_lock,
 	};
+	SCOPED_NET_LAUNCH(network);
 	int rc = sandbox_record_read(&client->store, sandbox->id, &launch.record, err);
 
+	if (!rc && launch.record.policy.networked) {
+		launch.network = &network;
+		network.awaits_change = sandbox->changes_network;
+		rc = net_launch_resume(&client->store, &launch.record, &network, err);
+	}
 	if (!rc)
 		rc = launch_and_wait(client, &launch, sandbox, err);
 	fd_close(&launch.folder_lock);
@@ -147,11 +179,15 @@ int sandbox_start(struct client *client, const struct sandbox_options *options,
 	const struct store *store = &client->store;
 	struct launch launch = launch_new(client);
 	struct sandbox_record *record = &launch.record;
+	SCOPED_NET_LAUNCH(network);
 	int rc = options->name ? store_check_name("sandbox", options->name, err) : 0;
 
 	*sandbox = (struct sandbox){.client = client, .connection = -1};
 	if (rc || (rc = policy_check(&options->policy, 0, err)))
 		return rc;
+	if (options->network.len && (rc = net_launch_new(store, options->network, &network, err)))
+		return rc;
+	launch.network = options->network.len ? &network : NULL;
 	text_copy(record->name, sizeof(record->name), options->name ? options->name : "");
 	text_copy(record->from, sizeof(record->from), options->from);
 	set_expiry(&launch, options);

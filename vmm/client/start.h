@@ -16,6 +16,7 @@ struct sandbox_options {
 	bool ends_with_client;
 	bool is_internal; /* a copy that is only looked at */
 	struct policy policy;
+	struct slice network; /* settings, such as net_options_read makes */
 };
 
 /* Returns once commands can run. The first use of an image with a given machine boots it. */

@@ -19,10 +19,10 @@ static int append_chunk(const char *text, size_t len, void *line)
 	return 0;
 }
 
-static int write_event(struct audit *audit, const char *event, json_t *details)
+int audit_write(struct trail *trail, const char *event, json_t *details)
 {
 	json_t *object = json_pack("{s:o, s:s, s:s}", "time", json_time(clock_ns(CLOCK_REALTIME)),
-				   "sandbox", audit->trail.id, "event", event);
+				   "sandbox", trail->id, "event", event);
 	SCOPED_BUF line = {0};
 
 	if (details)
@@ -32,7 +32,7 @@ static int write_event(struct audit *audit, const char *event, json_t *details)
 
 	json_decref(object);
 	buf_append(&line, "\n", 1);
-	return failed || line.failed ? -ENOMEM : trail_append(&audit->trail, buf_slice(&line));
+	return failed || line.failed ? -ENOMEM : trail_append(trail, buf_slice(&line));
 }
 
 static void count_drop(struct audit *audit)
@@ -50,7 +50,7 @@ uint64_t audit_drops_due(const struct audit *audit)
 void audit_report_drops(struct audit *audit)
 {
 	if (audit->enabled && audit->unreported_drops &&
-	    !write_event(audit, "dropped",
+	    !audit_write(&audit->trail, "dropped",
 			 json_pack("{s:o}", "events", json_count(audit->unreported_drops))))
 		audit->unreported_drops = 0;
 	begin_window(audit);
@@ -69,11 +69,11 @@ void audit_event(struct audit *audit, const char *event, json_t *details)
 		audit->guest_bytes = 0;
 	if (discarded) {
 		audit->counters->value[COUNTER_AUDIT_DROPPED] += discarded;
-		if (write_event(audit, "rotated",
+		if (audit_write(&audit->trail, "rotated",
 				json_pack("{s:o}", "discarded_events", json_count(discarded))))
 			count_drop(audit);
 	}
-	if (write_event(audit, event, details))
+	if (audit_write(&audit->trail, event, details))
 		count_drop(audit);
 }
 

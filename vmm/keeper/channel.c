@@ -124,6 +124,20 @@ static void note_end(struct keeper *keeper, const struct frame *frame)
 	keeper_end(keeper, FATE_STOPPED, ESHUTDOWN, &reason);
 }
 
+static void note_refusal(struct keeper *keeper, const struct frame *frame)
+{
+	struct net_event event;
+	struct err err;
+
+	/* An unplugged card allows nothing, so a monitor cannot make an address pass for a name's.
+	 */
+	if (net_event_decode(&event, frame->payload) ||
+	    (event.kind != NET_DROPPED && event.verdict == NET_ALLOWED))
+		lose_monitor(keeper, -EPROTO, &err);
+	else
+		network_note_event(keeper, &event);
+}
+
 /* Returns whether `frame` was an event, and not a reply. */
 static bool handle_event(struct keeper *keeper, const struct frame *frame)
 {
@@ -135,6 +149,12 @@ static bool handle_event(struct keeper *keeper, const struct frame *frame)
 		note_disk_error(keeper, &in);
 	else if (frame->type == MONITOR_THROTTLED)
 		audit_overrun(&keeper->audit, COUNTER_DISK_RATE, 1, NULL);
+	else if (frame->type == MONITOR_NET_THROTTLED)
+		audit_overrun(&keeper->audit, COUNTER_NET_RATE, 1, NULL);
+	else if (frame->type == MONITOR_NET_WANTED)
+		network_note_wanted(keeper);
+	else if (frame->type == MONITOR_NET_EVENT)
+		note_refusal(keeper, frame);
 	else if (frame->type == MONITOR_ENDED)
 		note_end(keeper, frame);
 	else

@@ -20,6 +20,7 @@
 
 enum watched {
 	WATCH_MONITOR,
+	WATCH_GATEWAY,
 	WATCH_CONSOLE,
 	WATCH_WAKE,
 	WATCH_LISTENER,
@@ -161,6 +162,12 @@ static bool run_timers(struct keeper *keeper, uint64_t *next)
 		limits_watch(keeper);
 	else if (is_due(audit_drops_due(&keeper->audit), now, next))
 		audit_report_drops(&keeper->audit);
+	else if (is_due(audit_network_drops_due(&keeper->audit), now, next))
+		audit_network_report_drops(&keeper->audit);
+	else if (is_due(keeper->network.configure_due, now, next))
+		network_wake_gateway(keeper);
+	else if (is_due(keeper->network.gateway.reply_due, now, next))
+		gateway_timed_out(keeper);
 	else if (keeper->stage != STAGE_READY && is_due(keeper->stage_deadline, now, next))
 		keeper_stage_timed_out(keeper);
 	else if (idle &&
@@ -186,6 +193,8 @@ static void handle_events(struct keeper *keeper, const struct pollfd *watch)
 	keeper->console.files_dropped = 0;
 	if (watch[WATCH_MONITOR].revents)
 		keeper_read_event(keeper);
+	if (watch[WATCH_GATEWAY].revents)
+		gateway_service(keeper);
 	if (watch[WATCH_OWNER].revents) {
 		/* Tearing down is slow. Let whoever waits for the owner see its exit first. */
 		usleep(OWNER_HEAD_START_US);
@@ -209,7 +218,7 @@ static void handle_events(struct keeper *keeper, const struct pollfd *watch)
 /* One round of the loop. While the sandbox ends, only the links count. */
 static void poll_once(struct keeper *keeper, uint64_t deadline)
 {
-	static struct pollfd watch[WATCH_FIRST_LINK + 2 * MAX_LINKS];
+	static struct pollfd watch[WATCH_FIRST_LINK + 2 * MAX_LINKS + NET_MAX_PORTS];
 	const int fds[WATCH_FIRST_LINK] = {
 		[WATCH_MONITOR] = keeper->monitor.channel,
 		[WATCH_CONSOLE] = keeper->monitor.console,
@@ -222,13 +231,16 @@ static void poll_once(struct keeper *keeper, uint64_t deadline)
 		[WATCH_COMPACTION] = keeper->chores.worker[CHORE_COMPACT].sign_of_life,
 	};
 	size_t links = keeper->link_count;
+	struct pollfd *listeners = &watch[WATCH_FIRST_LINK + 2 * links];
+	size_t ports = ports_watch(keeper, listeners);
 
 	for (size_t i = 0; i < WATCH_FIRST_LINK; i++)
 		watch[i] = (struct pollfd){keeper->stage == STAGE_ENDING ? -1 : fds[i],
 					   i == WATCH_STARTER ? 0 : POLLIN, 0};
+	watch[WATCH_GATEWAY] = gateway_watch(&keeper->network.gateway);
 	for (size_t i = 0; i < links; i++)
 		link_watch(keeper->link[i], &watch[WATCH_FIRST_LINK + 2 * i]);
-	if (poll(watch, WATCH_FIRST_LINK + 2 * links, poll_timeout(deadline)) <= 0)
+	if (poll(watch, WATCH_FIRST_LINK + 2 * links + ports, poll_timeout(deadline)) <= 0)
 		return;
 
 	bool was_ending = keeper->stage == STAGE_ENDING;
@@ -237,6 +249,7 @@ static void poll_once(struct keeper *keeper, uint64_t deadline)
 	/* If it has just ended, the links must first be told why. */
 	for (size_t i = 0; i < links && (was_ending || keeper->stage != STAGE_ENDING); i++)
 		link_service(keeper->link[i], &watch[WATCH_FIRST_LINK + 2 * i]);
+	ports_service(keeper, listeners, ports);
 }
 
 static void run(struct keeper *keeper)
@@ -308,6 +321,11 @@ static void audit_end(struct keeper *keeper)
 
 	limits_count_throttling(keeper);
 	audit_report_drops(&keeper->audit);
+	audit_network_report_drops(&keeper->audit);
+	/* A start that fails leaves nothing, and its guest may have used the network already. */
+	if (!keeper->audit.enabled && keeper->audit.network.trail.size &&
+	    keeper->launch->folder_lock < 0)
+		trail_remove(keeper->store, keeper->record->id);
 	audit_event(&keeper->audit, events[keeper->fate],
 		    json_pack("{s:o}", "reason", json_text_or_null(keeper->end_reason.text)));
 }
@@ -316,8 +334,8 @@ static void finish(struct keeper *keeper)
 {
 	SCOPED_BUF reason = {0};
 
+	network_finish(keeper);
 	audit_end(keeper);
-
 	stop_listening(keeper);
 	if (keeper->monitor.console >= 0 && keeper->fate != FATE_REMOVED)
 		console_pump(&keeper->console, keeper->monitor.console);
@@ -341,19 +359,33 @@ static void finish(struct keeper *keeper)
 		ignore_failure(fd_write_all(keeper->starter, reason.data, reason.len));
 }
 
-/* Leaves the client's session and its descriptors, so that nothing waits on this process. */
-static int detach(struct keeper *keeper, struct err *err)
+static void close_inherited(const struct keeper *keeper)
 {
 	const struct launch *launch = keeper->launch;
 	const struct boot_files *boot = launch->boot;
-	const int keep[] = {
+	const struct published_ports *ports = &keeper->network.ports;
+	const int fixed[] = {
 		keeper->starter,
 		launch->store->dir,
 		launch->folder_lock,
 		boot ? boot->kernel_fd : -1,
 		boot ? boot->initrd_fd[0] : -1,
 		boot ? boot->initrd_fd[1] : -1,
+		keeper->network.gateway.channel,
+		launch->network ? launch->network->tap : -1,
 	};
+	int keep[ARRAY_LEN(fixed) + NET_MAX_PORTS];
+
+	memcpy(keep, fixed, sizeof(fixed));
+	for (size_t i = 0; i < ports->count; i++)
+		keep[ARRAY_LEN(fixed) + i] = ports->port[i].listener;
+	fd_close_others(keep, ARRAY_LEN(fixed) + ports->count);
+}
+
+/* Leaves the client's session and its descriptors, so that nothing waits on this process. */
+static int detach(struct keeper *keeper, struct err *err)
+{
+	const struct launch *launch = keeper->launch;
 	sigset_t fatal;
 
 	sigemptyset(&fatal);
@@ -365,7 +397,7 @@ static int detach(struct keeper *keeper, struct err *err)
 	signal(SIGCHLD, SIG_DFL);
 	setsid();
 	prctl(PR_SET_NAME, "vmm-keeper");
-	fd_close_others(keep, ARRAY_LEN(keep));
+	close_inherited(keeper);
 
 	SCOPED_FD nowhere = open("/dev/null", O_RDWR | O_CLOEXEC);
 
@@ -398,6 +430,10 @@ int keeper_main(struct launch *launch, int connection)
 	keeper.console = (struct console_log){.folder = -1, .fd = -1};
 	keeper.monitor = NO_MONITOR;
 	keeper.audit.counters = &launch->record.counters;
+	if (!launch->is_internal)
+		keeper.audit.network.trail =
+			(struct trail){keeper.store, keeper.record->id, -1, 0, TRAIL_NETWORK};
+	network_adopt(&keeper);
 
 	int rc = detach(&keeper, &err);
 

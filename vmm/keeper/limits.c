@@ -33,6 +33,7 @@ void limits_put_for_monitor(const struct keeper *keeper, struct buf *fields)
 
 	put_u64(fields, MONITOR_DISK_BYTES, record->disk);
 	put_u64(fields, MONITOR_DISK_RATE, record->policy.disk_rate);
+	put_u64(fields, MONITOR_NET_RATE, record->policy.net_rate);
 	put_u64(fields, MONITOR_BALLOON_PAGES,
 		record->policy.memory ? (record->memory - record->policy.memory) / PAGE_BYTES : 0);
 }
@@ -126,6 +127,7 @@ static void read_changes(struct fields *in, struct sandbox_record *record)
 	record->disk = get_u64_or(in, CONTROL_DISK_BYTES, record->disk);
 	policy->pids = get_u64_or(in, CONTROL_PIDS, policy->pids);
 	policy->disk_rate = get_u64_or(in, CONTROL_DISK_RATE, policy->disk_rate);
+	policy->net_rate = get_u64_or(in, CONTROL_NET_RATE, policy->net_rate);
 	if (policy->memory == record->memory)
 		policy->memory = 0;
 	if (has_field(in, CONTROL_IDLE_PAUSE_MS))

@@ -5,6 +5,7 @@
 
 #include "guest/protocol.h"
 #include "vmm/base/fd.h"
+#include "vmm/keeper/receive.h"
 #include "vmm/protocol/monitor.h"
 
 /* Most links carry a few small frames, so a buffer grows only once it has been filled. */
@@ -17,7 +18,7 @@ struct link *link_create(int client)
 
 	if (link) {
 		link->client = client;
-		link->guest = -1;
+		link->guest = link->passed = -1;
 	} else {
 		fd_close(&client);
 	}
@@ -36,6 +37,7 @@ void link_destroy(struct link *link)
 	report_result(link, NULL);
 	fd_close(&link->client);
 	fd_close(&link->guest);
+	fd_close(&link->passed);
 	buf_free(&link->to_guest.bytes);
 	buf_free(&link->to_client.bytes);
 	free(link);
@@ -59,6 +61,24 @@ static void flow_read(struct flow *flow, int fd)
 		flow->ended = true;
 	if (n == FIRST_READ_BYTES)
 		buf_reserve(bytes, BULK_READ_BYTES);
+}
+
+/* The start of a request, which a descriptor may come with. */
+static void read_first(struct link *link)
+{
+	uint8_t start[FIRST_READ_BYTES];
+	struct buf *bytes = &link->to_guest.bytes;
+	ssize_t n = receive_with_fd(link->client, start, sizeof(start), &link->passed);
+
+	if (n <= 0) {
+		link->to_guest.ended = n != -EAGAIN;
+		return;
+	}
+	/* Such a request may hold secrets, which a buffer that grows would leave behind. */
+	if (link->passed >= 0)
+		buf_reserve(bytes, FRAME_HEADER_BYTES + AGENT_MAX_PAYLOAD + BULK_READ_BYTES);
+	buf_append(bytes, start, (size_t)n);
+	explicit_bzero(start, (size_t)n);
 }
 
 static void flow_write(struct flow *flow, int fd)
@@ -127,6 +147,15 @@ void link_fail(struct link *link, int code, const char *message)
 	if (next_unchecked(&link->to_client, &error) > 0)
 		report_result(link, &error);
 	send_own_frames(link);
+}
+
+void link_reset(struct link *link)
+{
+	const struct linger at_once = {.l_onoff = 1};
+
+	setsockopt(link->client, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
+	report_result(link, NULL);
+	link->state = LINK_DONE;
 }
 
 void link_announce(struct link *link, const struct buf *fields)
@@ -210,6 +239,18 @@ static void check_from_client(struct link *link)
 		refuse_client(link, size);
 }
 
+/* Rewrites the first frame that is unchecked, and drops what follows it. Returns its new size. */
+static int amend_exit(struct link *link, struct frame *exit)
+{
+	struct flow *flow = &link->to_client;
+	SCOPED_BUF fields = {0};
+
+	link->exit.amend(link->exit.context, link, exit->payload, &fields);
+	flow->bytes.len = flow->checked;
+	frame_put(&flow->bytes, AGENT_EXIT, buf_slice(&fields));
+	return fields.failed || flow->bytes.failed ? -ENOMEM : next_unchecked(flow, exit);
+}
+
 static void check_from_agent(struct link *link)
 {
 	struct frame frame;
@@ -220,6 +261,9 @@ static void check_from_agent(struct link *link)
 			    frame.type == AGENT_EXIT;
 
 		if (!last && !is_stream_frame(frame.type))
+			break;
+		if (frame.type == AGENT_EXIT && link->exit.amend &&
+		    (size = amend_exit(link, &frame)) < 0)
 			break;
 		count_frame(&link->tally, &frame, &link->tally.bytes_out);
 		link->to_client.checked += (size_t)size;
@@ -251,6 +295,44 @@ static void check_acceptance(struct link *link)
 	link_announce(link, &(struct buf){0});
 }
 
+static void refuse_dial(struct link *link, const struct frame *answer)
+{
+	struct err err;
+	int rc = answer ? frame_error(answer, &err)
+			: err_set(&err, ECONNRESET, "the guest's agent did not open the port");
+
+	if (link->dial.ports.host)
+		link_reset(link);
+	else
+		link_fail(link, rc, err.text);
+}
+
+static void check_opening(struct link *link)
+{
+	struct frame answer;
+	int size = next_unchecked(&link->to_client, &answer);
+
+	if (!size && !link->to_client.ended)
+		return;
+	if (size <= 0 || answer.type != FRAME_OK || answer.payload.len) {
+		refuse_dial(link, size > 0 ? &answer : NULL);
+		return;
+	}
+	/* A client that asked for the stream gets the same answer. */
+	if (link->dial.ports.host)
+		buf_consume(&link->to_client.bytes, (size_t)size);
+	else
+		link->to_client.checked += (size_t)size;
+	link->dial.accepted = true;
+	link->state = LINK_RAW;
+}
+
+static void accept_raw(struct flow *flow, uint64_t *count)
+{
+	*count += flow->bytes.len - flow->checked;
+	flow->checked = flow->bytes.len;
+}
+
 /* Checks what has arrived, and passes on as much as the other ends will take. */
 static void advance(struct link *link)
 {
@@ -258,9 +340,11 @@ static void advance(struct link *link)
 		check_from_client(link);
 	if (link->state == LINK_FRAMES)
 		check_from_agent(link);
+	if (link->state == LINK_OPENING)
+		check_opening(link);
 	if (link->state == LINK_RAW) {
-		link->to_guest.checked = link->to_guest.bytes.len;
-		link->to_client.checked = link->to_client.bytes.len;
+		accept_raw(&link->to_guest, &link->tally.bytes_in);
+		accept_raw(&link->to_client, &link->tally.bytes_out);
 	}
 	if (link->state == LINK_FRAMES || link->state == LINK_RAW) {
 		flow_write(&link->to_guest, link->guest);
@@ -313,7 +397,9 @@ void link_service(struct link *link, const struct pollfd watch[2])
 
 	if ((!watch[0].revents && !watch[1].revents) || link->state == LINK_DONE)
 		return;
-	if (watch[0].revents && reads_client(link))
+	if (watch[0].revents && link->state == LINK_NEW && !link->to_guest.bytes.len)
+		read_first(link);
+	else if (watch[0].revents && reads_client(link))
 		flow_read(&link->to_guest, link->client);
 	if (watch[1].revents && link->state == LINK_DIALLING)
 		check_acceptance(link);

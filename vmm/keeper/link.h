@@ -7,6 +7,7 @@
 #include <poll.h>
 
 #include "vmm/protocol/control.h"
+#include "vmm/protocol/network.h"
 
 /* Bytes on their way in one direction. */
 struct flow {
@@ -21,8 +22,11 @@ enum link_state {
 	LINK_WAITING,  /* has a request that the keeper has yet to take up */
 	LINK_FRAMES,   /* relaying the agent protocol */
 	LINK_DIALLING, /* waiting for a guest port to accept */
+	LINK_OPENING,  /* waiting for the answer to an AGENT_DIAL */
 	LINK_RAW,      /* relaying bytes */
 	LINK_HOLDING,  /* holding a snapshot; see enum control_hold */
+	LINK_CHANGING, /* its change to the network waits for the gateway */
+	LINK_CHANGED,  /* and then for its turn with the agent */
 	LINK_DEFERRED, /* its reply comes when the keeper gets that far */
 	LINK_CLOSING,  /* sending its last frames */
 	LINK_DONE,
@@ -34,15 +38,35 @@ struct tally {
 	uint64_t bytes_in, bytes_out, entries;
 };
 
+/* For a stream to a TCP port of the guest. */
+struct dial {
+	struct port_pair ports; /* with a host's port, the client speaks TCP and reads no frame */
+	uint64_t began_ns;
+	bool accepted;
+};
+
+struct link;
+
+/* If set, it writes the fields that the client gets in place of those of an AGENT_EXIT. */
+struct exit_hook {
+	void (*amend)(void *context, const struct link *link, struct slice fields, struct buf *out);
+	void *context;
+	uint64_t refusals_before;
+};
+
 struct link {
 	enum link_state state;
 	int client, guest;
+	int passed; /* a descriptor that came with the request, or -1 */
 	struct flow to_guest, to_client;
 	const char *farewell; /* why the guest's end will close, if the keeper knows */
 	bool is_activity;     /* it counts against --idle-pause */
 	enum control_hold hold;
 	uint64_t held_id;
 	uint64_t held_since_ns;
+	bool awaits_probe;
+	struct dial dial;
+	struct exit_hook exit;
 
 	struct tally tally;
 	/* If set, called once before the client can know: with the last frame, or NULL if it left.
@@ -66,5 +90,7 @@ void link_connect(struct link *link, int guest, enum link_state state);
 /* Answers the request, and moves to `state`. */
 void link_reply(struct link *link, const struct buf *fields, enum link_state state);
 void link_fail(struct link *link, int code, const char *message);
+/* Ends a TCP client's connection so that it sees an error. */
+void link_reset(struct link *link);
 /* Sends a frame that answers no request, and leaves the link as it is. */
 void link_announce(struct link *link, const struct buf *fields);

@@ -29,6 +29,7 @@ static int relay_to_agent(struct keeper *keeper, struct link *link, struct err *
 
 	if (agent >= 0) {
 		audit_request(&keeper->audit, link);
+		refusals_follow(keeper, link);
 		link_connect(link, agent, LINK_FRAMES);
 	}
 	/* The monitor can work on that while the guest works on this. */
@@ -89,6 +90,8 @@ static int serve_stats(struct keeper *keeper, struct link *link, struct fields *
 		get_u64_max(&usage, MONITOR_BALLOON_PAGES, UINT32_MAX) * PAGE_BYTES);
 	put_u64(&reply, CONTROL_DISK_READ_BYTES, get_u64(&usage, MONITOR_READ_BYTES));
 	put_u64(&reply, CONTROL_DISK_WRITTEN_BYTES, get_u64(&usage, MONITOR_WRITTEN_BYTES));
+	put_u64(&reply, CONTROL_NET_SENT_BYTES, get_u64(&usage, MONITOR_SENT_BYTES));
+	put_u64(&reply, CONTROL_NET_RECEIVED_BYTES, get_u64(&usage, MONITOR_RECEIVED_BYTES));
 	link_reply(link, &reply, LINK_CLOSING);
 	return 0;
 }
@@ -250,13 +253,18 @@ static const struct request_kind {
 	{CONTROL_UPDATE, true, false,
 	 1 << CONTROL_MILLICPUS | 1 << CONTROL_MEMORY | 1 << CONTROL_PIDS |
 		 1 << CONTROL_DISK_BYTES | 1 << CONTROL_DISK_RATE | 1 << CONTROL_TTL_MS |
-		 1 << CONTROL_IDLE_PAUSE_MS,
+		 1 << CONTROL_IDLE_PAUSE_MS | 1 << CONTROL_NET_RATE,
 	 serve_update},
 	{CONTROL_REMOVE, false, false, 0, serve_remove},
 	{CONTROL_CONNECT, true, false, 1 << CONTROL_PORT, serve_connect},
 	{CONTROL_SNAPSHOT, true, false, 1 << CONTROL_NAME | 1 << CONTROL_HOLD, serve_snapshot},
 	{CONTROL_ROLLBACK, true, true, 1 << CONTROL_NAME, serve_rollback},
 	{CONTROL_PAUSE, true, false, 0, serve_pause},
+	{CONTROL_NETWORK, false, false,
+	 1 << CONTROL_SETTINGS | 1 << CONTROL_DROPPED | 1 << CONTROL_GRANTS, serve_network},
+	{CONTROL_PUBLISH, false, false, 1 << CONTROL_HOST_PORT | 1 << CONTROL_PORT, serve_publish},
+	{CONTROL_UNPUBLISH, false, false, 1 << CONTROL_HOST_PORT, serve_unpublish},
+	{CONTROL_DIAL, true, false, 1 << CONTROL_PORT, serve_dial},
 	{FRAME_OK, false, true, 0, serve_keep},
 };
 
@@ -269,13 +277,15 @@ static int serve(struct keeper *keeper, struct link *link, struct err *err)
 
 	link->is_activity = request.type != CONTROL_STATUS && request.type != CONTROL_STATS;
 	if (request.type >= AGENT_HELLO && request.type <= AGENT_LAST_REQUEST &&
-	    request.type != AGENT_WAKE && !link->hold)
+	    request.type != AGENT_WAKE && request.type != AGENT_DIAL && !link->hold)
 		return awake ? relay_to_agent(keeper, link, err) : 0;
 	for (const struct request_kind *kind = kinds; kind < kinds + ARRAY_LEN(kinds); kind++) {
 		if (kind->type != request.type || (link->hold && !kind->while_holding))
 			continue;
 		if (!has_only(&in, kind->tags))
 			return malformed(err);
+		if (keeper->starter >= 0 && link->is_activity && request.type != CONTROL_REMOVE)
+			return 0; /* nothing changes before the audit trail has begun */
 		return awake || !kind->needs_guest ? kind->serve(keeper, link, &in, err) : 0;
 	}
 	return err_set(err, ENOTSUP, "frame type %#x is not a request that can be made here",
@@ -292,4 +302,5 @@ void keeper_serve_requests(struct keeper *keeper)
 		if (rc)
 			link_fail(link, rc, err.text);
 	}
+	change_tell_agent(keeper);
 }

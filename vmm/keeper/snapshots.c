@@ -89,6 +89,7 @@ static int checkpoint(struct keeper *keeper, struct manifest *next, const char *
 	if (rc)
 		return rc;
 	next->generation = keeper->generation;
+	pins_save(&keeper->network.pins, keeper->folder);
 	rc = read_sealed(&reply, next, &changes, err);
 	if (!rc)
 		rc = chain_publish(&keeper->chain, next, &changes, reference, handover, err);
@@ -150,6 +151,8 @@ static int make_pause_durable(struct keeper *keeper, struct err *err)
 
 	if (!rc)
 		rc = sandbox_record_update(store, keeper->record, err);
+	if (!rc && keeper->record->policy.networked)
+		rc = store_sync(store, store_path(folder, SANDBOX_NETWORK).text, err);
 	if (!rc)
 		rc = store_sync(store, folder, err);
 	if (!rc)
@@ -227,6 +230,7 @@ int keeper_rollback(struct keeper *keeper, const char *reference, struct err *er
 	audit_event(&keeper->audit, "rollback",
 		    json_pack("{s:o}", "snapshot", json_text_or_null(keeper->chain.head.name)));
 	limits_begin_watch(keeper);
+	network_rolled_back(keeper);
 	keeper_begin_wake(keeper, WAKE_WHOLE);
 	return 0;
 }

@@ -77,8 +77,9 @@ static int open_source(struct keeper *keeper, struct handover *handover, struct 
 	if (!rc)
 		rc = keeper->launch->boot ? shape_image(keeper, &source, err)
 					  : take_shape(keeper, &source, err);
-	if (!rc && keeper->folder < 0)
-		keeper->folder = sandbox_dir_create(keeper->store, keeper->record, err);
+	if (!rc && keeper->folder < 0 &&
+	    (keeper->folder = sandbox_dir_create(keeper->store, keeper->record, err)) >= 0)
+		rc = network_store(keeper, err);
 	if (rc || keeper->folder < 0)
 		return rc ? rc : keeper->folder;
 	keeper->console.folder = keeper->folder;
@@ -97,6 +98,7 @@ static int send_start(struct keeper *keeper, const struct handover *handover, st
 	put_u64(&start.fields, MONITOR_HANDOVER_FDS, handover->fds.count);
 	keeper->chain.disk_bytes = keeper->record->disk;
 	limits_put_for_monitor(keeper, &start.fields);
+	network_put_for_monitor(keeper, &start.fields);
 	if (keeper->launch->boot)
 		start_add_boot(&start, keeper->launch->boot);
 	else
@@ -158,6 +160,8 @@ int keeper_start(struct keeper *keeper, struct err *err)
 	if (rc)
 		return rc;
 	limits_begin_watch(keeper);
+	if ((rc = network_begin(keeper, err)))
+		return rc < 0 ? rc : 0;
 	if (keeper->launch->boot)
 		keeper_begin_boot(keeper);
 	else

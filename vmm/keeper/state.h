@@ -7,6 +7,7 @@
 #include "vmm/keeper/audit.h"
 #include "vmm/keeper/console.h"
 #include "vmm/keeper/link.h"
+#include "vmm/keeper/network.h"
 #include "vmm/keeper/spawn.h"
 #include "vmm/protocol/describe.h"
 
@@ -60,6 +61,8 @@ enum wake_kind {
 	WAKE_WHOLE,
 	WAKE_CLOCK,
 	WAKE_LIMITS,
+	WAKE_NETWORK,
+	WAKE_PROBE, /* changes nothing: it asks whether the agent knows of networks */
 };
 
 struct keeper {
@@ -75,6 +78,7 @@ struct keeper {
 	struct chores chores;
 	struct limits limits;
 	struct audit audit;
+	struct network network;
 	bool uses_io_uring;
 	struct link *link[MAX_LINKS];
 	size_t link_count;

@@ -13,6 +13,8 @@
 #define WAKE_MS 60000
 #define MONITOR_EXIT_NS NS_PER_S
 #define ENTROPY_BYTES 64
+/* How an agent of revision 1 tells a field that it does not know from its other refusals. */
+#define UNKNOWN_FIELD_WORDS "knows no field"
 #define HOSTNAME_MAX_CHARS 63
 /* After a wake-up slower than this, the time that it carried may be stale, and is sent again. */
 #define SLOW_WAKE_NS (200 * NS_PER_MS)
@@ -22,6 +24,9 @@ static void become_ready(struct keeper *keeper, int code, const struct err *fail
 {
 	keeper->stage = STAGE_READY;
 	keeper->idle_since_ns = monotonic_ns();
+	network_note_ready(keeper);
+	if (keeper->wake_sent == WAKE_PROBE)
+		change_agent_answered(keeper, code, failure);
 	for (size_t i = 0; i < keeper->link_count; i++) {
 		if (keeper->link[i]->state == LINK_DEFERRED && code)
 			link_fail(keeper->link[i], code, failure->text);
@@ -32,12 +37,16 @@ static void become_ready(struct keeper *keeper, int code, const struct err *fail
 
 static void give_up(struct keeper *keeper, int code, struct err *err)
 {
-	/* A sandbox that was running well is not worth a limit that its guest did not take up. */
-	if (keeper->stage == STAGE_WAKING && keeper->wake_sent == WAKE_LIMITS) {
+	static const char *const excuses[] = {
+		[WAKE_LIMITS] = "the limit is recorded, but not yet in force",
+		[WAKE_NETWORK] = "the change is in force, but the guest has not heard of it",
+		[WAKE_PROBE] = "nothing was changed",
+	};
+
+	/* A sandbox that was running well is not worth a change that its guest did not take up. */
+	if (keeper->stage == STAGE_WAKING && excuses[keeper->wake_sent]) {
 		fd_close(&keeper->agent);
-		become_ready(keeper,
-			     err_wrap(err, code, "the limit is recorded, but not yet in force"),
-			     err);
+		become_ready(keeper, err_wrap(err, code, "%s", excuses[keeper->wake_sent]), err);
 		return;
 	}
 	if (keeper->disk_error)
@@ -93,20 +102,29 @@ static void put_identity_and_policy(const struct keeper *keeper, struct buf *wak
 		put_str(wake, TAG_PROTECT, path);
 }
 
+static bool carries_network(const struct keeper *keeper, enum wake_kind kind)
+{
+	return kind == WAKE_NETWORK || kind == WAKE_PROBE ||
+	       (kind == WAKE_WHOLE && keeper->record->policy.networked);
+}
+
 static int send_wake(struct keeper *keeper, enum wake_kind kind, struct err *err)
 {
+	bool carries_limits = kind == WAKE_WHOLE || kind == WAKE_LIMITS;
 	SCOPED_BUF wake = {0};
 
 	if (kind == WAKE_WHOLE)
 		put_identity_and_policy(keeper, &wake);
 	if (kind != WAKE_WHOLE || keeper->launch->is_internal)
 		put_u64(&wake, TAG_NO_HOOKS, 1);
-	if (kind != WAKE_CLOCK)
+	if (carries_network(keeper, kind))
+		network_put_for_agent(keeper, &wake);
+	if (carries_limits)
 		put_u64(&wake, TAG_PIDS_MAX, keeper->record->policy.pids);
-	if (kind != WAKE_CLOCK &&
+	if (carries_limits &&
 	    keeper->record->disk > manifest_bytes(&keeper->chain.head, SPACE_DISK))
 		put_u64(&wake, TAG_DISK_BYTES, keeper->record->disk);
-	if (kind != WAKE_LIMITS)
+	if (kind == WAKE_WHOLE || kind == WAKE_CLOCK)
 		put_u64(&wake, TAG_TIME_NS, clock_ns(CLOCK_REALTIME));
 	keeper->wake_reply_len = 0;
 	keeper->wake_sent_ns = monotonic_ns();
@@ -154,6 +172,10 @@ static int begin_audit(struct keeper *keeper, struct err *err)
 				    describe_jail(record->policy.waived));
 
 	json_object_update_new(details, describe_policy(record));
+	if (record->policy.networked)
+		json_object_set_new(details, "network",
+				    describe_network(buf_slice(&keeper->network.settings),
+						     AUDIT_NETWORK_BYTES));
 	audit_event(&keeper->audit, keeper->launch->folder_lock >= 0 ? "resume" : "start", details);
 	return 0;
 }
@@ -191,6 +213,18 @@ static int receive_wake_reply(struct keeper *keeper, struct frame *reply)
 	return size > 0 ? 0 : size < 0 ? size : -EAGAIN;
 }
 
+static int explain_refusal(const struct keeper *keeper, const struct frame *reply, struct err *err)
+{
+	int rc = frame_error(reply, err);
+
+	if (rc == -ENOTSUP && carries_network(keeper, keeper->wake_sent) &&
+	    strstr(err->text, UNKNOWN_FIELD_WORDS))
+		return err_set(err, rc,
+			       "the guest's agent comes from a snapshot that is older than "
+			       "networking (start a sandbox from an image)");
+	return err_wrap(err, rc, "the guest's agent could not wake up");
+}
+
 void keeper_read_wake_reply(struct keeper *keeper)
 {
 	struct frame reply;
@@ -206,8 +240,7 @@ void keeper_read_wake_reply(struct keeper *keeper)
 	if (rc)
 		err_sys(&err, rc, "the guest's agent did not answer its wake-up");
 	else if (reply.type != FRAME_OK)
-		rc = err_wrap(&err, frame_error(&reply, &err),
-			      "the guest's agent could not wake up");
+		rc = explain_refusal(keeper, &reply, &err);
 	else if (keeper->wake_sent == WAKE_WHOLE &&
 		 monotonic_ns() - keeper->wake_sent_ns > SLOW_WAKE_NS &&
 		 !(rc = send_wake(keeper, WAKE_CLOCK, &err)))

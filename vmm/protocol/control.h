@@ -7,6 +7,8 @@
 #include "vmm/base/frame.h"
 
 #define CONTROL_MAX_PAYLOAD (64 * KIB)
+/* The most TAG_DENIED that a keeper adds to an AGENT_EXIT: the latest that differ. */
+#define CONTROL_MAX_DENIED 64
 
 enum control_frame {
 	CONTROL_STATUS = 0x100,
@@ -17,6 +19,10 @@ enum control_frame {
 	CONTROL_PAUSE = 0x105,
 	CONTROL_UPDATE = 0x106,
 	CONTROL_STATS = 0x107,
+	CONTROL_NETWORK = 0x108,
+	CONTROL_PUBLISH = 0x109,
+	CONTROL_UNPUBLISH = 0x10a,
+	CONTROL_DIAL = 0x10b,
 };
 
 enum control_tag {
@@ -41,6 +47,13 @@ enum control_tag {
 	CONTROL_DISK_WRITTEN_BYTES = 21,
 	CONTROL_IO_BACKEND = 22,
 	CONTROL_DISK_BYTES = 23,
+	CONTROL_NET_RATE = 24,
+	CONTROL_NET_SENT_BYTES = 25,
+	CONTROL_NET_RECEIVED_BYTES = 26,
+	CONTROL_SETTINGS = 27,
+	CONTROL_DROPPED = 28,
+	CONTROL_GRANTS = 29,
+	CONTROL_HOST_PORT = 30,
 };
 
 /* What becomes of an unnamed snapshot while the connection that asked for it stays open. */

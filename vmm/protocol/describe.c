@@ -1,6 +1,7 @@
 #include "vmm/protocol/describe.h"
 
 #include "vmm/jail/jail.h"
+#include "vmm/net/address.h"
 
 json_t *describe_policy(const struct sandbox_record *record)
 {
@@ -10,11 +11,12 @@ json_t *describe_policy(const struct sandbox_record *record)
 	for (const char *path = NULL; (path = policy_next_protected(policy, path));)
 		json_array_append_new(paths, json_text_or_null(path));
 	return json_pack(
-		"{s:{s:o, s:o, s:o, s:o, s:o, s:o}, s:{s:b, s:o}}", "limits", "cpus",
+		"{s:{s:o, s:o, s:o, s:o, s:o, s:o, s:o}, s:{s:b, s:o}}", "limits", "cpus",
 		policy->millicpus ? json_real((double)policy->millicpus / 1000) : json_null(),
 		"memory_bytes", json_count(policy->memory ? policy->memory : record->memory),
 		"pids", json_count_or_null(policy->pids), "disk_bytes", json_count(record->disk),
-		"disk_bytes_per_second", json_count_or_null(policy->disk_rate), "expires",
+		"disk_bytes_per_second", json_count_or_null(policy->disk_rate),
+		"net_bytes_per_second", json_count_or_null(policy->net_rate), "expires",
 		json_time(record->expires_ns), "scope", "read_only", policy->read_only, "protect",
 		paths);
 }
@@ -27,4 +29,81 @@ json_t *describe_jail(unsigned waived)
 		json_object_set_new(jail, mechanism_name(mechanism),
 				    json_boolean(!(waived & mechanism)));
 	return jail;
+}
+
+static json_t *describe_text(struct slice value)
+{
+	return json_text_or_null(value_str(value));
+}
+
+static json_t *describe_secret(struct slice secret)
+{
+	json_t *hosts = json_array();
+
+	for (struct slice rest = secret, host; field_next_tagged(&rest, SECRET_HOST, &host);)
+		json_array_append_new(hosts, describe_text(host));
+	return json_pack("{s:o, s:o, s:o, s:o}", "name",
+			 json_text_or_null(settings_text(secret, SECRET_NAME)), "hosts", hosts,
+			 "env", json_text_or_null(settings_text(secret, SECRET_VARIABLE)), "file",
+			 json_text_or_null(settings_text(secret, SECRET_FILE)));
+}
+
+static json_t *describe_list(struct slice settings, uint16_t tag, size_t room, uint64_t *left_out)
+{
+	json_t *list = json_array();
+
+	for (struct slice value; field_next_tagged(&settings, tag, &value);) {
+		if (value.len > room) {
+			room = 0;
+			++*left_out;
+			continue;
+		}
+		room -= value.len;
+		json_array_append_new(list, tag == SETTING_SECRET ? describe_secret(value)
+								  : describe_text(value));
+	}
+	return list;
+}
+
+static uint64_t count_certificates(const char *pem)
+{
+	uint64_t count = 0;
+
+	for (; pem && (pem = strstr(pem, "-----BEGIN ")); pem++)
+		count++;
+	return count;
+}
+
+json_t *describe_port(struct port_pair pair)
+{
+	return json_pack("{s:i, s:i}", "host_port", pair.host, "guest_port", pair.guest);
+}
+
+json_t *describe_network(struct slice settings, size_t room)
+{
+	json_t *ports = json_array();
+	struct port_pair pair;
+	uint64_t left_out = 0;
+
+	for (struct slice rest = settings; settings_next_port(&rest, &pair);)
+		json_array_append_new(ports, describe_port(pair));
+
+	json_t *allow = describe_list(settings, SETTING_ALLOW, room / 3, &left_out);
+	json_t *deny = describe_list(settings, SETTING_DENY, room / 3, &left_out);
+	json_t *secrets = describe_list(settings, SETTING_SECRET, room / 3, &left_out);
+	json_t *network = json_pack(
+		"{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "allow", allow, "deny", deny, "ask",
+		json_text_or_null(settings_text(settings, SETTING_ASK)), "secrets", secrets, "dns",
+		json_text_or_null(settings_text(settings, SETTING_DNS)), "ca_certificates",
+		json_count(count_certificates(settings_text(settings, SETTING_CA))), "tap",
+		json_text_or_null(settings_text(settings, SETTING_TAP)), "ports", ports);
+
+	if (left_out)
+		json_object_set_new(network, "left_out", json_count(left_out));
+	return network;
+}
+
+const char *describe_protocol(uint8_t protocol)
+{
+	return protocol == PROTOCOL_TCP ? "tcp" : protocol == PROTOCOL_UDP ? "udp" : "icmp";
 }

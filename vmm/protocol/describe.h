@@ -3,8 +3,14 @@
 
 #include "snapshot/sandbox_dir.h"
 #include "vmm/base/json.h"
+#include "vmm/protocol/network.h"
 
 /* An object with the members "limits" and "scope". */
 json_t *describe_policy(const struct sandbox_record *record);
 /* For each mechanism, whether it is in force. */
 json_t *describe_jail(unsigned waived);
+/* References only. Rules and secrets past about `room` bytes are counted in "left_out". */
+json_t *describe_network(struct slice settings, size_t room);
+json_t *describe_port(struct port_pair pair);
+/* "tcp", "udp" or "icmp". */
+const char *describe_protocol(uint8_t protocol);

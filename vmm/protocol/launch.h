@@ -2,12 +2,30 @@
 #pragma once
 
 #include "snapshot/sandbox_dir.h"
+#include "vmm/protocol/network.h"
 #include "vmm/protocol/phases.h"
 
 struct boot_files {
 	const char *kernel_name, *cmdline;
 	int kernel_fd;
 	int initrd_fd[2]; /* -1 where there is none */
+};
+
+struct published_ports {
+	size_t count;
+	struct published_port {
+		int listener;
+		struct port_pair pair;
+	} port[NET_MAX_PORTS];
+};
+
+struct launch_network {
+	struct buf settings, grants; /* as in vmm/net/settings.h */
+	struct buf pins;             /* GATEWAY_PIN fields */
+	int gateway, tap;            /* the channel to a dormant one; each may be -1 */
+	struct published_ports ports;
+	/* It is resumed for a CONTROL_NETWORK, and lets nothing out until that has come. */
+	bool awaits_change;
 };
 
 struct launch {
@@ -18,6 +36,7 @@ struct launch {
 	int folder_lock;          /* for a paused sandbox; otherwise -1 */
 	bool ends_with_client;    /* with the process that forked it */
 	bool is_internal;         /* for vmm's own use: it runs no hooks, and has no audit trail */
+	struct launch_network *network; /* NULL unless the record's policy is networked */
 
 	/* For the first boot of an image, whose one snapshot becomes `template`. */
 	const struct boot_files *boot;

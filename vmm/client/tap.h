@@ -1,0 +1,9 @@
+/* Opening an operator's own tap, for --tap. */
+#pragma once
+
+#include "vmm/base/err.h"
+
+/* Each returns a descriptor. This one is attached to nothing. */
+MUST_CHECK int tap_open_device(struct err *err);
+/* The tap must exist. It is set up as the monitor expects. */
+MUST_CHECK int tap_open_existing(const char *name, struct err *err);
