@@ -1,14 +1,15 @@
 # Each tests/unit/test_NAME.c is a cmocka program, built with ASan and UBSan. The other C files
 # there are helpers that any of them may use.
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
-UNIT_SOURCES ?= $(LIBRARY_SOURCES) $(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c))
+UNIT_SOURCES ?= $(LIBRARY_SOURCES) \
+	$(filter-out tests/unit/test_% tests/unit/inspect_rig.c,$(wildcard tests/unit/*.c))
 
 $(BUILD)/san/libunit.a: $(call sanitized,$(UNIT_SOURCES))
 	@rm -f $@ && $(AR) qcs $@ $^
 
 # Only these programs pay for the gateway's libraries.
 INSPECT_TESTS := $(filter $(BUILD)/unit/test_inspect%,$(UNIT_TESTS))
-$(INSPECT_TESTS): $(call sanitized,$(INSPECT_SOURCES))
+$(INSPECT_TESTS): $(call sanitized,$(INSPECT_SOURCES) tests/unit/inspect_rig.c)
 $(INSPECT_TESTS): LIBS += $(GATEWAY_LIBS)
 
 $(BUILD)/unit/%: $(BUILD)/san/tests/unit/%.o $(BUILD)/san/libunit.a
