@@ -13,26 +13,9 @@
 #define TOP (RIG_HIGH_START + RIG_HIGH_BYTES)
 
 static struct rig rig;
+static struct rig_fixture fixture = {&rig, virtio_rng_create};
 static struct ring *const ring = &rig.driver.ring[0];
 static const struct buffer good = {DATA, 32, true};
-
-static int set_up(void **state)
-{
-	struct err err;
-
-	(void)state;
-	rig_open(&rig, 8);
-	assert_int_equal(virtio_rng_create(&rig.dev, &rig.env, &err), 0);
-	rig_start(&rig, 0);
-	return 0;
-}
-
-static int tear_down(void **state)
-{
-	(void)state;
-	rig_close(&rig);
-	return 0;
-}
 
 static void assert_stops_until_reset(void)
 {
@@ -229,7 +212,7 @@ static void the_driver_can_hold_interrupts_back(void **state)
 	assert_false(rig_interrupted(&rig));
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+#define TEST(name) RIG_TEST(name, &fixture)
 
 int main(void)
 {

@@ -4,24 +4,7 @@
 #define DATA RIG_HIGH_START
 
 static struct rig rig;
-
-static int set_up(void **state)
-{
-	struct err err;
-
-	(void)state;
-	rig_open(&rig, 8);
-	assert_int_equal(virtio_rng_create(&rig.dev, &rig.env, &err), 0);
-	rig_start(&rig, 0);
-	return 0;
-}
-
-static int tear_down(void **state)
-{
-	(void)state;
-	rig_close(&rig);
-	return 0;
-}
+static struct rig_fixture fixture = {&rig, virtio_rng_create};
 
 static bool is_zero(uint64_t address, uint64_t len)
 {
@@ -68,7 +51,7 @@ static void each_restore_gets_other_bytes(void **state)
 	checkpoint_free(&saved);
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+#define TEST(name) RIG_TEST(name, &fixture)
 
 int main(void)
 {

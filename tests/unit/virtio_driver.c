@@ -32,6 +32,23 @@ void rig_close(struct rig *rig)
 	free(rig->shadow);
 }
 
+int rig_set_up(void **fixture)
+{
+	const struct rig_fixture *given = *fixture;
+	struct err err;
+
+	rig_open(given->rig, 8);
+	assert_int_equal(given->create(&given->rig->dev, &given->rig->env, &err), 0);
+	rig_start(given->rig, 0);
+	return 0;
+}
+
+int rig_tear_down(void **fixture)
+{
+	rig_close(((struct rig_fixture *)*fixture)->rig);
+	return 0;
+}
+
 void rig_skip_dirty_checks(struct rig *rig)
 {
 	free(rig->shadow);

@@ -69,6 +69,21 @@ void rig_open(struct rig *rig, unsigned loop_entries);
 void rig_close(struct rig *rig);
 void rig_skip_dirty_checks(struct rig *rig);
 
+typedef int rig_create_fn(struct virtio_device **out, const struct virtio_env *env,
+			  struct err *err);
+
+/* A cmocka fixture, for a file whose tests need only a rig with a started device. */
+struct rig_fixture {
+	struct rig *rig;
+	rig_create_fn *create;
+};
+
+int rig_set_up(void **fixture);
+int rig_tear_down(void **fixture);
+
+#define RIG_TEST(name, fixture)                                                                    \
+	cmocka_unit_test_prestate_setup_teardown(name, rig_set_up, rig_tear_down, fixture)
+
 /* Runs the loop until nothing happens. Fails if it spins, or if a changed page is not dirty. */
 void rig_settle(struct rig *rig);
 /* Whether the line was raised since the last call. */
