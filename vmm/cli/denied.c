@@ -33,7 +33,7 @@ static void put_word(struct buf *line, const char *word)
 	buf_append(line, "'", !is_plain);
 }
 
-static void print_denial(const struct exec_denial *denial, const char *sandbox)
+static void print_denial(const struct exec_denial *denial)
 {
 	bool needs_brackets = denial->port && strchr(denial->host, ':');
 	SCOPED_BUF line = {0};
@@ -44,10 +44,7 @@ static void print_denial(const struct exec_denial *denial, const char *sandbox)
 	if (denial->port)
 		buf_printf(&line, ":%u", denial->port);
 	if (denial->fix[0]) {
-		buf_printf(&line, " (allow it with: ");
-		if (sandbox)
-			buf_printf(&line, "vmm net --add %s ", sandbox);
-		buf_printf(&line, "--allow ");
+		buf_printf(&line, " (allow it with: --allow ");
 		put_word(&line, denial->fix);
 		buf_printf(&line, ")");
 	} else if (denial->reason[0]) {
@@ -62,11 +59,18 @@ void print_denied(const struct exec_result *result, const char *sandbox)
 {
 	struct slice rest = buf_slice(&result->denied);
 	size_t count = 0;
+	bool has_fix = false;
 
-	for (struct exec_denial denial; exec_next_denial(&rest, &denial);)
-		if (++count <= MAX_LINES)
-			print_denial(&denial, sandbox);
+	for (struct exec_denial denial; exec_next_denial(&rest, &denial);) {
+		if (++count > MAX_LINES)
+			continue;
+		print_denial(&denial);
+		has_fix |= denial.fix[0] != '\0';
+	}
 	if (count > MAX_LINES)
 		fprintf(stderr, "vmm: denied %zu more%s (vmm audit lists them)\n",
 			count - MAX_LINES, count >= CONTROL_MAX_DENIED ? " at least" : "");
+	if (has_fix && sandbox)
+		fprintf(stderr, "vmm: for this sandbox, use: vmm net --add %s --allow ...\n",
+			sandbox);
 }
