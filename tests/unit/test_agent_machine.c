@@ -135,7 +135,7 @@ static int take_error(int fd)
 
 static void only_connections_through_the_card_are_reset(void **state)
 {
-	const char *const hosts[] = {"::1",        "::ffff:127.0.0.1",   "::ffff:" NET_GUEST_V4,
+	const char *const hosts[] = {"::1",        "::ffff:127.0.0.1",   ("::ffff:" NET_GUEST_V4),
 				     NET_GUEST_V6, "::ffff:203.0.113.5", "2001:db8::5"};
 	struct sockaddr_in6 any = {.sin6_family = AF_INET6, .sin6_port = htons(80)};
 	SCOPED_FD listener = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
