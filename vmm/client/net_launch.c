@@ -31,7 +31,7 @@ static int prepare(const struct store *store, enum missing_secret missing,
 		return 0;
 
 	/* A change may be what mends a program that has gone. Till then, its silence means no. */
-	int rc = network->awaits_change ? 0 : gateway_check_ask(settings, err);
+	int rc = network->awaited_change ? 0 : gateway_check_ask(settings, err);
 
 	if (!rc)
 		rc = grants_resolve(store, settings, missing, &network->grants, err);

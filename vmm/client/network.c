@@ -17,11 +17,11 @@ static int send_change(struct sandbox *sandbox, const struct net_change *change,
 {
 	struct buf request = {0};
 
-	sandbox->changes_network = true;
+	sandbox->coming_change = grants;
 
 	SCOPED_FD connection = sandbox_dial(sandbox, err);
 
-	sandbox->changes_network = false;
+	sandbox->coming_change = NULL;
 	if (connection < 0)
 		return connection;
 	put_u64(&request, CONTROL_DROPPED, change->dropped);

@@ -20,7 +20,7 @@ struct sandbox {
 	pid_t keeper;         /* if this process started it; otherwise 0 */
 	pid_t gateway;        /* the same */
 	struct phases phases; /* of that start */
-	bool changes_network; /* a resume is to hold the network back for that */
+	struct buf *coming_change; /* for a resume: see launch_network.awaited_change */
 };
 
 /* Takes an id or a name. */

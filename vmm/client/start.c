@@ -110,7 +110,7 @@ int sandbox_resume(struct sandbox *sandbox, int folder_lock, struct err *err)
 
 	if (!rc && launch.record.policy.networked) {
 		launch.network = &network;
-		network.awaits_change = sandbox->changes_network;
+		network.awaited_change = sandbox->coming_change;
 		rc = net_launch_resume(&client->store, &launch.record, &network, err);
 	}
 	if (!rc)

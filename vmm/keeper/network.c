@@ -35,7 +35,9 @@ void network_adopt(struct keeper *keeper)
 	network->grants = given->grants;
 	network->gateway.channel = given->gateway;
 	network->ports = given->ports;
-	network->awaits_change = given->awaits_change;
+	network->awaits_change = given->awaited_change;
+	if (given->awaited_change)
+		secrets_erase(given->awaited_change);
 	network_adopt_authority(network, buf_slice(&network->grants));
 	secrets_erase_variables(buf_slice(&network->settings));
 	pins_decode(&network->pins, buf_slice(&given->pins));
@@ -88,13 +90,15 @@ int network_begin(struct keeper *keeper, struct err *err)
 		return plug(keeper, &keeper->launch->network->tap, err);
 	if (mode == NETWORK_NONE)
 		return 0;
+	if (network->awaits_change) {
+		network->configure_due = deadline_after_ms(CHANGE_ARRIVES_MS);
+		return 0;
+	}
 	/* Nothing has shown that this host can make the namespace that a gateway needs. */
 	if (keeper->record->policy.waived & JAIL_NAMESPACES) {
 		network_wake_gateway(keeper);
 		return 1;
 	}
-	if (network->awaits_change)
-		network->configure_due = deadline_after_ms(CHANGE_ARRIVES_MS);
 	return 0;
 }
 

@@ -24,8 +24,11 @@ struct launch_network {
 	struct buf pins;             /* GATEWAY_PIN fields */
 	int gateway, tap;            /* the channel to a dormant one; each may be -1 */
 	struct published_ports ports;
-	/* It is resumed for a CONTROL_NETWORK, and lets nothing out until that has come. */
-	bool awaits_change;
+	/*
+	 * Set if it is resumed for a CONTROL_NETWORK: it lets nothing out until that has come.
+	 * These are that request's grants, so that the keeper can erase the copy that it inherits.
+	 */
+	struct buf *awaited_change;
 };
 
 struct launch {
