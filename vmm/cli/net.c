@@ -43,7 +43,7 @@ static void tabulate_settings(struct slice settings, const json_t *described, st
 
 	if (!net_settings_need_gateway(settings) && !settings_have(settings, SETTING_TAP))
 		TABLE_ROW(table, "allow", "(nothing)");
-	for (uint16_t tag = 0; tag < ARRAY_LEN(labels); tag++)
+	for (uint16_t tag = 0; tag < (uint16_t)ARRAY_LEN(labels); tag++)
 		for (struct slice rest = settings;
 		     labels[tag] && field_next_tagged(&rest, tag, &value);)
 			TABLE_ROW(table, labels[tag], value_str(value));
