@@ -19,7 +19,7 @@ $(BUILD)/fuzz/obj/libfuzz.a: $(call fuzzed,$(LIBRARY_SOURCES) $(FUZZ_HELPERS))
 	@rm -f $@ && $(AR) qcs $@ $^
 
 # What tests/fuzz/keeper_rig.c stands in for.
-$(BUILD)/fuzz/control $(BUILD)/fuzz/relay: FUZZ_LINK := $(addprefix -Xlinker --wrap=keeper_,\
+$(addprefix $(BUILD)/fuzz/,control relay channel): FUZZ_LINK := $(addprefix -Xlinker --wrap=keeper_,\
 	dial_guest send await begin_wake send_spare end pause snapshot rollback)
 
 INSPECT_FUZZERS := $(BUILD)/fuzz/hello $(BUILD)/fuzz/http

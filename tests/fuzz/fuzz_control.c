@@ -43,6 +43,21 @@ void fuzz_seeds(void)
 	put_bytes(&seed, HOST_FAILS, "", 0);
 	put_request(&seed, CONTROL_ROLLBACK, 0, 0);
 	seed_add(&seed);
+	put_request(&seed, CONTROL_DIAL, CONTROL_PORT, 80);
+	IN_FIELD (&seed, GUEST_SENDS) {
+		put_bytes(&seed, FRAME_OK, "", 0);
+		put_str(&seed, UNFRAMED, "hi");
+	}
+	seed_add(&seed);
+	IN_FIELD (&seed, CLIENT_PASSES) {
+		IN_FIELD (&seed, CONTROL_PUBLISH) {
+			put_u64(&seed, CONTROL_HOST_PORT, 8080);
+			put_u64(&seed, CONTROL_PORT, 80);
+		}
+	}
+	seed_add(&seed);
+	put_request(&seed, CONTROL_UNPUBLISH, CONTROL_HOST_PORT, 8080);
+	seed_add(&seed);
 	put_request(&seed, CONTROL_CONNECT, CONTROL_PORT, 80);
 	IN_FIELD (&seed, GUEST_SENDS)
 		put_bytes(&seed, UNFRAMED, (uint8_t[]){MONITOR_ACCEPTED, 'h', 'i'}, 3);

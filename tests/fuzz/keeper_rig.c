@@ -21,8 +21,8 @@ typeof(keeper_pause) __wrap_keeper_pause;
 typeof(keeper_snapshot) __wrap_keeper_snapshot;
 typeof(keeper_rollback) __wrap_keeper_rollback;
 
-static int client, guest;
-static bool host_fails, relays_bytes;
+static int client, guest, gateway;
+static bool host_fails, relays_bytes, has_had_gateway;
 static struct slice monitor_reply;
 static struct buf heard; /* by the client */
 
@@ -112,6 +112,10 @@ static void turn(struct keeper *keeper)
 	struct link *link = keeper->link[0];
 	struct pollfd watch[2];
 
+	if (keeper->network.configure_due)
+		network_wake_gateway(keeper);
+	gateway_service(keeper);
+	receive_all(gateway, NULL);
 	for (int i = 0; i < TURNS && link->state != LINK_DONE; i++) {
 		link_watch(link, watch);
 		if (poll(watch, 2, 0) <= 0)
@@ -121,7 +125,44 @@ static void turn(struct keeper *keeper)
 	}
 }
 
-static void take_step(struct field step)
+/* Returns the peer of the socket that goes with the first byte. */
+static int send_with_socket(int to, struct slice record)
+{
+	union {
+		struct cmsghdr header;
+		char space[CMSG_SPACE(sizeof(int))];
+	} control = {.header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+	SCOPED_BUF bytes = {0};
+	int pair[2];
+
+	frames_of(record, &bytes);
+	socket_pair(pair);
+	memcpy(CMSG_DATA(&control.header), &pair[1], sizeof(int));
+	sendmsg(to,
+		&(struct msghdr){.msg_iov = &(struct iovec){bytes.data, bytes.len},
+				 .msg_iovlen = 1,
+				 .msg_control = &control,
+				 .msg_controllen = sizeof(control)},
+		MSG_DONTWAIT | MSG_NOSIGNAL);
+	fd_close(&pair[1]);
+	return pair[0];
+}
+
+/* As for a sandbox that was started with rules. */
+static void start_gateway(struct keeper *keeper)
+{
+	int pair[2];
+
+	if (keeper->network.gateway.channel >= 0 || keeper->stage == STAGE_ENDING)
+		return;
+	socket_pair(pair);
+	fd_close(&gateway);
+	gateway = pair[0];
+	keeper->network.gateway.channel = pair[1];
+	network_note_wanted(keeper);
+}
+
+static void take_step(struct keeper *keeper, struct field step)
 {
 	int *actor = step.tag == CLIENT_SENDS || step.tag == CLIENT_SHUTS ? &client : &guest;
 	SCOPED_BUF bytes = {0};
@@ -139,6 +180,32 @@ static void take_step(struct field step)
 		host_fails = true;
 	} else if (step.tag == MONITOR_REPLIES) {
 		monitor_reply = step.value;
+	} else if (step.tag == CLIENT_PASSES) {
+		fd_close(&gateway);
+		gateway = send_with_socket(client, step.value);
+	} else if (step.tag == GATEWAY_STARTS) {
+		start_gateway(keeper);
+	} else if (step.tag == GATEWAY_SENDS) {
+		has_had_gateway = true;
+		close(send_with_socket(gateway, step.value));
+	} else if (step.tag == GATEWAY_ENDS) {
+		fd_close(&gateway);
+	}
+}
+
+/* Only the keeper says what was denied, and only in words that are safe to print. */
+static void check_denials(struct slice exit)
+{
+	for (struct slice denial; field_next_tagged(&exit, TAG_DENIED, &denial);) {
+		struct fields in = fields_of(denial);
+		SCOPED_BUF text = {0};
+
+		buf_printf(&text, "%s%s%s%s", get_str(&in, DENIED_HOST),
+			   get_str(&in, DENIED_PROTOCOL), get_str_or(&in, DENIED_REASON, ""),
+			   get_str_or(&in, DENIED_FIX, ""));
+		check(!in.bad && has_had_gateway);
+		for (size_t i = 0; i < text.len; i++)
+			check(text.data[i] >= ' ' && text.data[i] <= '~');
 	}
 }
 
@@ -153,19 +220,21 @@ static void check_heard(void)
 		check(frame.type <= FRAME_ERROR ||
 		      (frame.type > AGENT_LAST_REQUEST && frame.type <= AGENT_LAST_RAW));
 		check(frame.type >= AGENT_STDIN || !fields_of(frame.payload).bad);
+		if (frame.type == AGENT_EXIT)
+			check_denials(frame.payload);
 		rest = (struct slice){rest.data + size, rest.len - (size_t)size};
 	}
 	check(!size);
 }
 
-/* Each line is printable JSON, and each request that was logged has one result. */
-static void check_trail(const struct keeper *keeper)
+/* Each line is printable JSON. Returns how many are results. */
+static uint64_t check_trail(struct trail *trail)
 {
 	SCOPED_BUF text = {0};
 	uint64_t results = 0;
 
-	lseek(keeper->audit.trail.fd, 0, SEEK_SET);
-	check(!fd_read_to_end(keeper->audit.trail.fd, &text, TRAIL_FILE_BYTES));
+	lseek(trail->fd, 0, SEEK_SET);
+	check(!fd_read_to_end(trail->fd, &text, TRAIL_FILE_BYTES));
 	for (size_t start = 0, end = 0; start < text.len; start = ++end) {
 		for (; end < text.len && text.data[end] != '\n'; end++)
 			check(text.data[end] >= ' ');
@@ -177,7 +246,20 @@ static void check_trail(const struct keeper *keeper)
 		results += !strcmp(json_string_value(json_object_get(event, "event")), "result");
 		json_decref(event);
 	}
-	check(results == keeper->record->counters.value[COUNTER_REQUESTS]);
+	fd_close(&trail->fd);
+	return results;
+}
+
+/* The file holds the settings that are in force, whatever was refused on the way. */
+static void check_settings(const struct keeper *keeper)
+{
+	const struct buf *in_force = &keeper->network.settings;
+	SCOPED_BUF stored = {0};
+	struct err err;
+
+	check(!settings_read(keeper->store, keeper->record, &stored, &err));
+	check(stored.len == in_force->len &&
+	      (!stored.len || !memcmp(stored.data, in_force->data, stored.len)));
 }
 
 static struct keeper *open_keeper(int socket)
@@ -212,15 +294,25 @@ static struct keeper *open_keeper(int socket)
 		.starter = -1,
 		.network = NO_NETWORK,
 	};
+	keeper.audit.network.trail = (struct trail){
+		&store, record.id, memfd_create("network", MFD_CLOEXEC), 0, TRAIL_NETWORK};
+	keeper.network.agent_is_able = true;
 	return &keeper;
 }
 
 static void close_keeper(struct keeper *keeper)
 {
 	keeper_release_hold(keeper, keeper->link[0]);
+	check_settings(keeper);
+	keeper->stage = STAGE_ENDING;
+	fd_close(&gateway);
+	network_finish(keeper);
+	buf_free(&keeper->network.refusals.recent);
 	link_destroy(keeper->link[0]);
-	check_trail(keeper);
-	fd_close(&keeper->audit.trail.fd);
+	/* Each request that was logged has one result. */
+	check(check_trail(&keeper->audit.trail) ==
+	      keeper->record->counters.value[COUNTER_REQUESTS]);
+	check(!check_trail(&keeper->audit.network.trail));
 	fd_close(&keeper->monitor.memory_usage);
 	fd_close(&keeper->folder);
 	check(empty_folder(keeper->store->dir, "sandboxes") == 1);
@@ -237,13 +329,13 @@ void keeper_rig_run(struct slice script)
 	struct keeper *keeper = open_keeper(pair[1]);
 
 	client = pair[0];
-	guest = -1;
-	host_fails = relays_bytes = false;
+	guest = gateway = -1;
+	host_fails = relays_bytes = has_had_gateway = false;
 	monitor_reply = (struct slice){0};
 	for (struct field step; field_next(&script, &step); turn(keeper))
-		take_step(step);
+		take_step(keeper, step);
 	receive_all(client, &heard);
-	if (!relays_bytes)
+	if (!relays_bytes && !keeper->link[0]->dial.accepted)
 		check_heard();
 	close_keeper(keeper);
 	fd_close(&client);

@@ -1,6 +1,6 @@
 /*
- * One connection to a keeper, with a scripted client and guest. The relay and the handling of
- * requests are real. What would need a monitor is replaced at link time (tests/fuzz.mk).
+ * One connection to a keeper, with a scripted client, guest and gateway. The relay and the handling
+ * of requests are real. What would need a monitor is replaced at link time (tests/fuzz.mk).
  */
 #pragma once
 
@@ -15,6 +15,10 @@ enum keeper_step {
 	BOTH_READ,
 	HOST_FAILS,      /* the next thing that needs the monitor */
 	MONITOR_REPLIES, /* the fields of its replies from now on */
+	CLIENT_PASSES,   /* frames, with the channel of a new gateway */
+	GATEWAY_STARTS,
+	GATEWAY_SENDS, /* frames, with a descriptor for a tap */
+	GATEWAY_ENDS,
 };
 
 void keeper_rig_run(struct slice script);
