@@ -2,6 +2,7 @@
 #include "guest/protocol.h"
 #include "vmm/base/fd.h"
 #include "vmm/keeper/state.h"
+#include "vmm/net/layout.h"
 
 /* Of what the guest put in an AGENT_EXIT, so that there is room for the rest. */
 #define GUEST_FIELDS_MAX_BYTES (64 * KIB)
@@ -36,6 +37,9 @@ void refusals_note(struct refusals *refusals, const struct net_event *event)
 		return;
 
 	bool is_lookup = event->kind == NET_LOOKUP;
+	/* The host's loopback goes by its address, as in the rule that would open it. */
+	bool has_name =
+		is_lookup || (event->name.text[0] && strcmp(event->name.text, NET_HOST_NAME) != 0);
 	struct refusal *list = (struct refusal *)refusals->recent.data;
 	size_t count = refusals->recent.len / sizeof(*list), at = 0;
 	struct refusal refusal = {
@@ -45,7 +49,7 @@ void refusals_note(struct refusals *refusals, const struct net_event *event)
 	};
 
 	text_copy(refusal.host, sizeof(refusal.host),
-		  event->name.text[0] ? event->name.text : address_format(&event->to.address).text);
+		  has_name ? event->name.text : address_format(&event->to.address).text);
 	text_copy(refusal.reason, sizeof(refusal.reason), event->reason);
 	text_copy(refusal.fix, sizeof(refusal.fix), event->fix);
 	while (at < count && !is_same(&list[at], &refusal))
