@@ -6,10 +6,16 @@ boots only once.
 
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
-from harness import GUESTS, Vmm
+from harness import GUESTS, IN_LAB, KERNELS, Vmm
+from jail_tools import ORDINARY_ID, Wrapped
 from mock_network import World
+from network_tools import make_probe_store
+from processes import wait_until_all_end
+from snapshot_tools import scratch_folder, store_at
 
 
 @pytest.fixture
@@ -44,6 +50,32 @@ def own_store(tmp_path):
     own("rm", "--all")
 
 
+@pytest.fixture
+def ordinary_user():
+    """A user with an installation and a store, whose only privilege is to open /dev/kvm."""
+    with tempfile.TemporaryDirectory(dir="/scratch" if IN_LAB else "/var/tmp") as name:
+        folder = Path(name)
+        for part in "bin", "lib/vmm", "root/bin":
+            (folder / part).mkdir(parents=True)
+        for program in Path(shutil.which("vmm")).parent.glob("vmm*"):
+            shutil.copy(program, folder / "bin")
+        for part in "kernel-lean", "agent.cpio":
+            shutil.copy(KERNELS / part, folder / "lib/vmm")
+        shutil.copy(shutil.which("busybox"), folder / "root/bin")
+        for applet in "sh", "cat", "sync", "true":
+            (folder / "root/bin" / applet).symlink_to("busybox")
+        with store_at(folder / "store") as store:
+            store("image", "import", folder / "root", "busybox")
+            prefix = ["env", f"PATH={folder}/bin"]
+            if os.geteuid() == 0:
+                for path in [folder, *folder.rglob("*")]:
+                    os.lchown(path, ORDINARY_ID, ORDINARY_ID)
+                groups = f"--groups={os.stat('/dev/kvm').st_gid or ORDINARY_ID}"
+                prefix[:0] = ["setpriv", f"--reuid={ORDINARY_ID}", f"--regid={ORDINARY_ID}", groups]
+            yield Wrapped(store, *prefix)
+        wait_until_all_end(store)
+
+
 @pytest.fixture(scope="session")
 def lasting_world(tmp_path_factory):
     made = World(tmp_path_factory.mktemp("world"))
@@ -56,3 +88,19 @@ def world(lasting_world):
     """The mock hosts, which have received nothing yet."""
     lasting_world.reset()
     return lasting_world
+
+
+@pytest.fixture(scope="session")
+def probe_store(lasting_world):
+    shared = Vmm(os.environ["VMM_HOME"])
+    with scratch_folder(shared) as folder:
+        yield make_probe_store(shared, folder / "store", lasting_world)
+
+
+@pytest.fixture
+def near(probe_store, world):
+    """`vmm` on a host whose only routes lead to the mocks, for starting network_tools.Guest."""
+    yield probe_store
+    probe_store("rm", "--all")
+    if names := {path.name for path in (probe_store.home / "snapshots").iterdir()} - {"probe"}:
+        probe_store("snapshot", "rm", *names)

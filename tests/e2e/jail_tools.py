@@ -10,6 +10,7 @@ from pathlib import Path
 from harness import GUESTS, PATIENCE, Vmm
 
 KIB, MIB = 1 << 10, 1 << 20
+ORDINARY_ID = 1234
 CGROUPS = Path("/sys/fs/cgroup")
 DELEGATION_HINT = "systemd-run --user --scope -p Delegate=yes"
 

@@ -4,13 +4,16 @@ has the mock hosts. Run as a program, this holds them and makes sockets in them 
 """
 
 import ctypes
+import fcntl
 import json
 import os
 import socket
+import struct
 import subprocess
 import sys
 
 NEAR, FAR = "near", "far"
+APART = "apart"  # a third, with no interface, for a test to furnish
 
 NEAR_V4, NEAR_V6 = "198.51.100.1", "2001:db8:2::1"
 DNS_V4, DNS_V6 = "203.0.113.53", "2001:db8:1::53"
@@ -24,6 +27,8 @@ SILENT_V4 = "203.0.113.99"
 ADDRESSES = {NEAR: (NEAR_V4, NEAR_V6), FAR: (DNS_V4, DNS_V6, *HOSTS)}
 ROUTES = {NEAR: ("203.0.113.0/24", "2001:db8:1::/64", PRIVATE_V4), FAR: (NEAR_V4, NEAR_V6)}
 CLONE_NEWNET = 0x40000000
+TUNSETIFF, TUNSETOFFLOAD, TUNSETVNETHDRSZ = 0x400454CA, 0x400454D0, 0x400454D8
+TAP_WITH_HEADER, CHECKSUM_AND_TSO = 0x5002, 7
 SYSTEM_PATH = f"{os.environ.get('PATH', '/usr/bin')}:/usr/sbin:/sbin"
 
 
@@ -44,11 +49,24 @@ class Namespaces:
         self.prefix = ["nsenter", *join_user, f"--net={process}/fd/{near}"]
 
     def socket(self, side, family=socket.AF_INET, kind=socket.SOCK_STREAM, bind=None):
-        self.channel.send(json.dumps([side, family, kind, bind]).encode())
+        self.channel.send(json.dumps([side, "socket", family, kind, bind]).encode())
         error, fds, _, _ = socket.recv_fds(self.channel, 1000, 1)
         assert fds, f"no socket for {bind}: {error.decode()}"
         os.set_inheritable(fds[0], False)
         return socket.socket(fileno=fds[0])
+
+    def tap(self, side, name):
+        """The descriptor of a new tap, whose frames are like the gateway's."""
+        self.channel.send(json.dumps([side, "tap", name]).encode())
+        error, fds, _, _ = socket.recv_fds(self.channel, 1000, 1)
+        assert fds, f"no tap: {error.decode()}"
+        os.set_inheritable(fds[0], False)
+        return fds[0]
+
+    def ip(self, side, *lines):
+        """Each line is a command of ip(8)."""
+        self.channel.send(json.dumps([side, "ip", *lines]).encode())
+        assert (reply := self.channel.recv(1000)) == b"done", reply
 
     def close(self):
         self.channel.close()
@@ -58,6 +76,11 @@ class Namespaces:
 def call_libc(name, *arguments):
     if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
         raise OSError(ctypes.get_errno(), name)
+
+
+def run_ip(lines):
+    script = "".join(f"{line}\n" for line in lines).encode()
+    subprocess.run(["ip", "-batch", "-"], input=script, env={"PATH": SYSTEM_PATH}, check=True)
 
 
 def configure(side, *first):
@@ -70,8 +93,7 @@ def configure(side, *first):
         *(f"address add {own} dev {side}{' nodad' * (':' in own)}" for own in ADDRESSES[side]),
         *(f"route add {route} dev {side}" for route in ROUTES[side]),
     ]
-    script = "".join(f"{line}\n" for line in lines).encode()
-    subprocess.run(["ip", "-batch", "-"], input=script, env={"PATH": SYSTEM_PATH}, check=True)
+    run_ip(lines)
 
 
 def make_socket(family, kind, bind):
@@ -83,8 +105,18 @@ def make_socket(family, kind, bind):
     return made
 
 
+def make_tap(name):
+    tap = os.fdopen(os.open("/dev/net/tun", os.O_RDWR), "rb", 0)
+    fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", name.encode(), TAP_WITH_HEADER))
+    fcntl.ioctl(tap, TUNSETVNETHDRSZ, struct.pack("i", 12))
+    fcntl.ioctl(tap, TUNSETOFFLOAD, CHECKSUM_AND_TSO)
+    return tap
+
+
 def hold():
     sides = {FAR: os.open("/proc/self/ns/net", os.O_RDONLY)}
+    call_libc("unshare", CLONE_NEWNET)
+    sides[APART] = os.open("/proc/self/ns/net", os.O_RDONLY)
     call_libc("unshare", CLONE_NEWNET)
     sides[NEAR] = os.open("/proc/self/ns/net", os.O_RDONLY)
     far = f"/proc/{os.getpid()}/fd/{sides[FAR]}"
@@ -95,12 +127,16 @@ def hold():
     channel = socket.socket(fileno=0)
     channel.send(b"%d" % sides[NEAR])
     while request := channel.recv(1000):
-        side, *description = json.loads(request)
+        side, verb, *arguments = json.loads(request)
         call_libc("setns", sides[side], CLONE_NEWNET)
         try:
-            with make_socket(*description) as made:
-                socket.send_fds(channel, [b"made"], [made.fileno()])
-        except OSError as error:
+            if verb == "ip":
+                run_ip(arguments)
+                channel.send(b"done")
+            else:
+                with (make_tap if verb == "tap" else make_socket)(*arguments) as made:
+                    socket.send_fds(channel, [b"made"], [made.fileno()])
+        except (OSError, subprocess.CalledProcessError) as error:
             channel.send(str(error).encode())
 
 

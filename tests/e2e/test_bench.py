@@ -26,3 +26,11 @@ def test_a_run_that_fails_is_not_reported_as_a_figure(vmm):
     assert not done.stdout
     assert b"status 1" in done.stderr
     assert "nonsense" in vmm.fails("bench", "nonsense")
+
+
+def test_the_network_is_measured_through_the_gateway(vmm):
+    (result,) = vmm.json("bench", "net", "--size", "1M", "-n", "1", "--json")["results"]
+    assert (result["name"], result["transfer_bytes"]) == ("download", 1 << 20)
+    assert len(result["phases"]) == 6
+    assert all(series["p50"] > 0 for series in (result, *result["phases"]))
+    assert vmm.json("ls", "--json") == []

@@ -1,16 +1,15 @@
 """The jail of real sandboxes, and hosts that lack a part of it. test_jail.c tries to leave it."""
 
 import os
-import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
-from harness import IN_LAB, KERNELS, PATIENCE, repeats
+from harness import IN_LAB, PATIENCE, repeats
 from jail_tools import (
     CGROUPS,
     DELEGATION_HINT,
+    ORDINARY_ID,
     Wrapped,
     cgroup_of,
     checks_of,
@@ -24,11 +23,10 @@ from jail_tools import (
     without,
 )
 from processes import wait_until_all_end
-from snapshot_tools import layers_of, running, store_at
+from snapshot_tools import layers_of, running
 
 MECHANISMS = ("namespaces", "landlock", "seccomp")
 NAMESPACES = ("user", "mnt", "pid", "net", "ipc", "uts", "cgroup")
-ORDINARY_ID = 1234
 KEEPER_CAPABILITIES = 1 << 1 | 1 << 3 | 1 << 5 | 1 << 28
 MOST_WORKERS = 5
 
@@ -113,31 +111,6 @@ def test_a_monitor_holds_nothing_but_its_own_machine(vmm, small_sandbox):
     for name in NAMESPACES:
         assert os.readlink(first / "ns" / name) != os.readlink(second / "ns" / name)
     assert (status_of(first)["Uid"] != status_of(second)["Uid"]) == (os.geteuid() == 0)
-
-
-@pytest.fixture
-def ordinary_user():
-    """A user with an installation and a store, whose only privilege is to open /dev/kvm."""
-    with tempfile.TemporaryDirectory(dir="/scratch" if IN_LAB else "/var/tmp") as name:
-        folder = Path(name)
-        for part in "bin", "lib/vmm", "root/bin":
-            (folder / part).mkdir(parents=True)
-        shutil.copy(shutil.which("vmm"), folder / "bin")
-        for part in "kernel-lean", "agent.cpio":
-            shutil.copy(KERNELS / part, folder / "lib/vmm")
-        shutil.copy(shutil.which("busybox"), folder / "root/bin")
-        for applet in "sh", "cat", "sync", "true":
-            (folder / "root/bin" / applet).symlink_to("busybox")
-        with store_at(folder / "store") as store:
-            store("image", "import", folder / "root", "busybox")
-            prefix = ["env", f"PATH={folder}/bin"]
-            if os.geteuid() == 0:
-                for path in [folder, *folder.rglob("*")]:
-                    os.lchown(path, ORDINARY_ID, ORDINARY_ID)
-                groups = f"--groups={os.stat('/dev/kvm').st_gid or ORDINARY_ID}"
-                prefix[:0] = ["setpriv", f"--reuid={ORDINARY_ID}", f"--regid={ORDINARY_ID}", groups]
-            yield Wrapped(store, *prefix)
-        wait_until_all_end(store)
 
 
 def assert_cpu_limit_works(user):
