@@ -200,6 +200,10 @@ static void requests_that_cannot_be_served_say_why(void **state)
 	guest_says("PRI * HTTP/2.0\r\n\r\n");
 	assert_failed(" 403 ", "not HTTP/1");
 
+	/* A secret with no grant keeps its value, until the settings drop it. */
+	assert_int_equal(rig_configure(SECRET_SITE, NULL, NULL, &err), 0);
+	assert_int_equal(secrets_configure(rig_secrets(), slice_of_str(""), slice_of_str(""), &err),
+			 0);
 	assert_int_equal(rig_configure(SECRET_SITE, NULL, NULL, &err), 0);
 	connect_to(SECRET_SITE);
 	guest_says(WITH_KEY);

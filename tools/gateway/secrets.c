@@ -129,6 +129,19 @@ static int read_vault(struct vault *vault, struct slice settings, struct fields 
 			      get_str_or(grants, GRANT_KEY, ""), err);
 }
 
+/* Changing a rule, or one secret, must not need every other secret's value at hand. */
+static void keep_ungranted_values(struct vault *new, struct vault *old)
+{
+	for (struct secret *secret = new->secrets; secret < new->secrets + new->count; secret++)
+		for (struct secret *was = old->secrets; was < old->secrets + old->count; was++)
+			if (!secret->value.len &&
+			    !strcmp((char *)secret->name.data, (char *)was->name.data)) {
+				wiped_free(&secret->value);
+				secret->value = was->value;
+				was->value = (struct buf){0};
+			}
+}
+
 int secrets_configure(struct secrets *secrets, struct slice settings, struct slice grants,
 		      struct err *err)
 {
@@ -143,6 +156,8 @@ int secrets_configure(struct secrets *secrets, struct slice settings, struct sli
 
 	if (!rc)
 		rc = roots_set_added(&secrets->roots, added_roots, err);
+	if (!rc)
+		keep_ungranted_values(&vault, &secrets->vault);
 	vault_free(rc ? &vault : &secrets->vault);
 	if (!rc)
 		secrets->vault = vault;
