@@ -1,8 +1,5 @@
 # The gateway is its own program, so that vmm itself links no TLS, DNS or HTTP library.
 GATEWAY_SOURCES := $(filter-out %/main.c,$(wildcard tools/gateway/*.c))
-# The part that needs no socket, for its tests and fuzzers.
-INSPECT_SOURCES := $(patsubst %,tools/gateway/%.c,authority hello http http_head inspect secrets \
-	tls tls_roots tls_util)
 GATEWAY_LIBS := -lssl -lcrypto -lcares -lhttp_parser
 
 PROGRAMS += $(BUILD)/bin/vmm-gateway
