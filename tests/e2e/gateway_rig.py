@@ -21,11 +21,9 @@ from mock_namespaces import APART, DNS_V4
 from mock_network import family_of
 
 CONFIGURE, RESET, EVENT = 0x300, 0x301, 0x302
-SETTINGS = {"allow": 1, "deny": 2, "ask": 3, "dns": 5, "ca": 6}
-EVENT_FIELDS = (
-    "kind verdict name protocol address port rule fix reason tell_user bytes_out bytes_in "
-    "duration_us count"
-).split()
+SETTINGS = {"allow": 1, "deny": 2, "ask": 3, "secret": 4, "dns": 5, "ca": 6}
+EVENT_FIELDS = "kind", "verdict", "name", "protocol", "address", "port", "rule", "fix", "reason"
+EVENT_FIELDS += "tell_user", "bytes_out", "bytes_in", "duration_us", "count"
 KINDS = "lookup", "connection", "still open", "dropped"
 VERDICTS = "allowed", "denied", "failed", "limited"
 SANDBOX = "0123456789ab"
@@ -65,6 +63,21 @@ def addresses_in(reply):
         found.append(str(ipaddress.ip_address(reply[at + 12 : at + 12 + size])))
         at += 12 + size
     return found
+
+
+def text(value):
+    return f"{value}\0".encode()
+
+
+def secret_for(host):
+    """The settings for one secret, and the certificate that the guest would be told to trust."""
+    authority = subprocess.check_output(["vmm-gateway", "authority"], text=True)
+    certificate, begin, key = authority.rpartition("-----BEGIN ")
+    value = join_fields([(1, text("KEY")), (5, text("the value"))])
+    return certificate, {
+        "secret": join_fields([(1, text("KEY")), (2, text(host)), (3, text("KEY"))]),
+        "grants": join_fields([(1, value), (2, text(certificate)), (3, text(begin + key))]),
+    }
 
 
 class Gateway:
@@ -118,15 +131,16 @@ class Gateway:
     def send(self, kind, payload=b""):
         self.channel.sendall(struct.pack("<IHH", len(payload), kind, 1) + payload)
 
-    def configure(self, pins=(), **settings):
+    def configure(self, pins=(), grants=b"", **settings):
         """Returns the descriptors of the reply, or raises ValueError with a refusal."""
         record = join_fields(
-            (SETTINGS[name], f"{value}\0".encode())
+            (SETTINGS[name], value if isinstance(value, bytes) else text(value))
             for name, values in ({"dns": DNS_V4} | settings).items()
             for value in (values if isinstance(values, list) else [values])
         )
         (self.folder / "network").write_bytes(record)
-        self.send(CONFIGURE, join_fields([(3, record), *((5, pin["record"]) for pin in pins)]))
+        answers = [(5, pin["record"]) for pin in pins]
+        self.send(CONFIGURE, join_fields([(3, record), (4, grants), *answers]))
         kind, payload, fds = self.replies.get(timeout=PATIENCE)
         if kind == ERROR:
             raise ValueError(payload)
@@ -149,10 +163,12 @@ class Gateway:
         lines = Path(f"/proc/{pid}/status").read_text().splitlines()
         return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
 
-    def connect(self, address, port, kind=socket.SOCK_STREAM):
+    def connect(self, address, port, kind=socket.SOCK_STREAM, window=None):
         with contextlib.ExitStack() as unless_it_works:
             client = self.world.namespaces.socket(APART, family_of(address), kind)
             unless_it_works.enter_context(client).settimeout(PATIENCE)
+            if window:
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, window)
             client.connect((address, port))
             unless_it_works.pop_all()
         return client

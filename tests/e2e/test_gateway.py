@@ -9,7 +9,7 @@ import struct
 import threading
 
 import pytest
-from gateway_rig import RESET, RESOLVER, Gateway, addresses_in, make_query
+from gateway_rig import RESET, RESOLVER, Gateway, addresses_in, make_query, secret_for
 from harness import repeats, wait_until
 from mock_dns import AAAA, TXT
 from mock_namespaces import (
@@ -82,6 +82,10 @@ def client_hello(name, padding=0):
     return hello.read()
 
 
+def reset_on_close(connection):
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
 def refuses(gateway, address, port):
     with pytest.raises(ConnectionRefusedError):
         gateway.connect(address, port)
@@ -122,7 +126,7 @@ def test_a_servers_reset_follows_its_last_bytes(start, world):
     def answer_and_reset(connection, _visit):
         connection.recv(1)
         connection.sendall(b"last words")
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        reset_on_close(connection)
 
     port = world.serve(answer_and_reset)
     with start(allow=[FIRST_V4]).connect(FIRST_V4, port) as client:
@@ -130,6 +134,45 @@ def test_a_servers_reset_follows_its_last_bytes(start, world):
         assert client.recv(100) == b"last words"
         with pytest.raises(ConnectionResetError):
             client.recv(100)
+
+
+def test_bytes_after_an_urgent_one_arrive(start):
+    gateway = start(allow=[FIRST_V4])
+    with gateway.connect(FIRST_V4, ECHO) as client:
+        assert echoes(client, b"\0")
+        client.send(b"!", socket.MSG_OOB)
+        assert echoes(client)
+
+
+def test_a_reply_outlasts_a_server_that_would_not_read_on(start, world):
+    reply = os.urandom(100_000)
+
+    def answer_early(connection, _visit):
+        connection.recv(1)
+        connection.sendall(reply)
+
+    gateway = start(allow=[FIRST_V4])
+    with gateway.connect(FIRST_V4, world.serve(answer_early), window=4096) as client:
+        client.sendall(b"\0")
+        wait_until(lambda: world.visits and world.visits[0].ended, "the server has closed")
+        with contextlib.suppress(OSError):
+            while not any(event["kind"] == "connection" for event in gateway.events):
+                client.send(b"more")
+            client.send(b"more")
+        with client.makefile("rb") as stream:
+            assert stream.read(len(reply)) == reply
+
+
+@pytest.mark.parametrize("hang_up", [reset_on_close, lambda _: None])
+def test_a_secrets_server_that_hangs_up_in_the_handshake_is_explained(start, world, hang_up):
+    port = world.serve(lambda connection, _: (connection.recv(65536), hang_up(connection)))
+    certificate, settings = secret_for(f"api.test:{port}")
+    gateway, context = start(**settings), ssl.create_default_context(cadata=certificate)
+    plain = gateway.connect_by_name("api.test", port)
+    with context.wrap_socket(plain, server_hostname="api.test") as client:
+        wait_until(lambda: world.visits and world.visits[0].ended, "the server has closed")
+        assert get(client, "api.test") == 502
+    assert "TLS with api.test failed" in gateway.event(verdict="failed")["reason"]
 
 
 def test_a_server_that_never_answers_is_given_up(start):
@@ -283,6 +326,15 @@ def test_a_change_cuts_only_what_it_forbids(start):
             kept.recv(1)
 
 
+def test_an_earlier_name_does_not_keep_unread_bytes_flowing_through_a_change(start):
+    gateway, request = start(allow=["public"]), b"GET / HTTP/1.1\r\nHost: allowed.test\r\n\r\n"
+    with gateway.connect_by_name("allowed.test", ECHO) as client:
+        assert (echoes(client, request), echoes(client, b"\0\1")) == (True, True)
+        gateway.configure(allow=["allowed.test"])
+        with pytest.raises(ConnectionResetError):
+            echoes(client)
+
+
 def test_a_later_gateway_honours_the_answers_of_an_earlier_one(start):
     earlier = start(allow=["allowed.test"])
     with earlier.connect_by_name("allowed.test", GREETING) as client:
@@ -359,6 +411,39 @@ def test_a_flood_of_connections_stops_at_the_limit(start, kind, limit):
         assert echoes(last)
         assert int(gateway.status()["RssAnon"].split()[0]) < 8192
     assert gateway.event(verdict="limited")
+
+
+def test_a_connection_keeps_its_place_until_the_guest_has_taken_its_bytes(start, world):
+    resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+    gateway = start(allow=[FIRST_V4])
+    port = world.serve(lambda connection, _: connection.sendall(bytes(20_000)))
+    with contextlib.ExitStack() as held:
+        for _ in range(MAX_CONNECTIONS):
+            last = held.enter_context(gateway.connect(FIRST_V4, port, window=4096))
+            last.shutdown(socket.SHUT_WR)
+        assert refuses(gateway, FIRST_V4, port)
+        assert read_all(last) == bytes(20_000)
+
+
+def test_names_behind_stand_ins_count_as_lookups(start, world, tmp_path):
+    world.zone.unanswered.add("allowed.test")
+    gateway = start(ask=asking(tmp_path, "echo no"))
+    stand_in = gateway.resolve("allowed.test")[0]
+    gateway.configure(allow=["udp://allowed.test"])
+    with contextlib.ExitStack() as held:
+        for _ in range(MAX_LOOKUPS + 1):
+            held.enter_context(gateway.connect(stand_in, ECHO, UDP)).send(b"ping")
+        assert gateway.event(verdict="limited")["reason"] == "too many lookups are under way"
+
+
+def test_answers_that_the_guest_does_not_read_do_not_pile_up(start, world):
+    world.zone.records["text.test"] = [b"a" * 250] * 200
+    gateway, query = start(allow=["text.test"]), make_query("text.test", TXT)
+    with gateway.connect(RESOLVER, 53, window=4096) as client:
+        client.sendall((len(query).to_bytes(2, "big") + query) * MAX_LOOKUPS)
+        wait_until(lambda: len(gateway.events) == MAX_LOOKUPS, "all are answered")
+        with pytest.raises(ConnectionResetError):
+            read_all(client)
 
 
 def test_a_flood_of_lookups_stops_at_the_limits(start, world):

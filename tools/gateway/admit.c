@@ -73,6 +73,7 @@ static void take_addresses(void *context, const struct upstream_reply *reply)
 	struct flow *flow = flows_find_number(reference.gateway, reference.number);
 
 	free(context);
+	reference.gateway->lookups--;
 	if (!flow)
 		return;
 	if (reply->count && !is_stand_in(&reply->addresses[0])) {
@@ -91,12 +92,15 @@ static void take_addresses(void *context, const struct upstream_reply *reply)
 
 static void resolve(struct flow *flow, uint16_t type)
 {
-	struct flow_reference *reference = malloc(sizeof(*reference));
+	/* A query outlasts its flow, so the limit on flows does not bound them. */
+	struct flow_reference *reference =
+		flow->gateway->lookups < MAX_LOOKUPS ? malloc(sizeof(*reference)) : NULL;
 
 	if (!reference) {
-		flow_fail(flow, NET_FAILED, strerror(ENOMEM));
+		flow_fail(flow, NET_LIMITED, TOO_MANY_LOOKUPS);
 		return;
 	}
+	flow->gateway->lookups++;
 	*reference = (struct flow_reference){flow->gateway, flow->number};
 	flow->stage = FLOW_RESOLVING;
 	flow->resolving_type = type;

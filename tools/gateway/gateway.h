@@ -9,6 +9,7 @@
 #define MAX_TCP_FLOWS 1024
 #define MAX_UDP_FLOWS 256
 #define MAX_LOOKUPS 64
+#define TOO_MANY_LOOKUPS "too many lookups are under way"
 #define CHUNK_BYTES (64 * KIB)
 
 struct rate {
@@ -37,13 +38,13 @@ enum flow_stage {
 	FLOW_ENDED,    /* it is freed once no event can name it */
 };
 
-#define SIDE_EVENTS (EPOLLIN | EPOLLOUT | EPOLLET)
+#define SIDE_EVENTS (EPOLLIN | EPOLLPRI | EPOLLOUT | EPOLLET)
 
 /* One socket of a TCP flow, and the bytes that wait to be written to it. */
 struct side {
 	struct watch watch;
 	struct buf pending;
-	bool readable, writable;
+	bool readable, writable, has_urgent;
 	bool at_end;  /* it has sent its last */
 	bool is_shut; /* it takes no more */
 };

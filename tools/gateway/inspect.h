@@ -52,6 +52,8 @@ struct inspect_state {
 	bool guest_must_wait;
 	/* It holds the start of a hello or of a request's head, which ought to end soon. */
 	bool is_incomplete;
+	/* If the server is lost now, even by a reset, show it that end: it tells the guest why. */
+	bool explains_server;
 	/* Nothing more will be added to that output, so it can be shut once it is empty. */
 	bool done_with_server, done_with_guest;
 	uint64_t secrets_used;

@@ -60,8 +60,9 @@ static void weigh_name(const struct net_policy *policy, const struct subject *su
 {
 	const char *denial = rules_deny_name(&policy->deny, name->text, subject->service);
 	bool is_claimed = !strcmp(name->text, subject->claimed.text);
-	bool may_yet_match =
-		!subject->claimed.text[0] && (!subject->is_unnamed || subject->was_greeted);
+	/* A name that it gave earlier does not vouch for bytes that name no host. */
+	bool may_match = subject->is_unnamed ? subject->was_greeted
+					     : is_claimed || !subject->claimed.text[0];
 
 	names->denied_by = denial ? denial : names->denied_by;
 	names->any_is_open |= !denial;
@@ -71,7 +72,7 @@ static void weigh_name(const struct net_policy *policy, const struct subject *su
 	if (denial || names->allowed_by)
 		return;
 	names->allowed_by = rules_allow_unchecked(&policy->allow, name->text, subject->service);
-	if (!names->allowed_by && (is_claimed || may_yet_match))
+	if (!names->allowed_by && may_match)
 		names->allowed_by = rules_allow_name(&policy->allow, name->text, subject->service);
 	if (names->allowed_by || is_claimed)
 		names->best = name;

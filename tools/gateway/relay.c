@@ -69,7 +69,14 @@ static ssize_t pass_raw(struct flow *flow, struct side *from, struct side *to)
 	const int *pipe = flow->gateway->pipe;
 	ssize_t got = splice(from->watch.fd, NULL, pipe[1], NULL, SPLICE_BYTES, SPLICE_F_NONBLOCK);
 
-	if (got <= 0)
+	/* Splicing stops at an urgent byte, and may even take it for the end. A read skips it. */
+	if (!got || (got < 0 && errno == EAGAIN && from->has_urgent)) {
+		got = recv(from->watch.fd, rest, sizeof(rest), 0);
+		if (got > 0)
+			buf_append(&to->pending, rest, (size_t)got);
+		return got;
+	}
+	if (got < 0)
 		return got;
 
 	ssize_t n = splice(pipe[0], NULL, to->watch.fd, NULL, (size_t)got, SPLICE_F_NONBLOCK);
@@ -95,10 +102,35 @@ static void begin_draining(struct flow *flow)
 		flow_abort(flow);
 }
 
+/*
+ * Once the guest's side is shut. A socket that was closed sooner would hold its bytes outside the
+ * limit on flows, and drop them if the guest sent more. Each change of state is an event.
+ */
+static void end_when_delivered(struct flow *flow)
+{
+	struct tcp_info info = {.tcpi_state = TCP_CLOSE};
+
+	getsockopt(flow->guest.watch.fd, SOL_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+	if (info.tcpi_state == TCP_CLOSE || info.tcpi_state == TCP_FIN_WAIT2)
+		flow_conclude(flow, FLOW_ENDED);
+}
+
+static void shut_if_done(struct side *to, bool is_done)
+{
+	if (is_done && !to->is_shut && !to->pending.len) {
+		shutdown(to->watch.fd, SHUT_WR);
+		to->is_shut = true;
+	}
+}
+
 static void drain(struct flow *flow)
 {
 	struct side *guest = &flow->guest;
 
+	if (guest->is_shut) {
+		end_when_delivered(flow);
+		return;
+	}
 	if (guest->writable && guest->pending.len) {
 		flush(flow, guest);
 		guest->writable = false;
@@ -110,7 +142,7 @@ static void drain(struct flow *flow)
 	if (flow->was_reset || shutdown(guest->watch.fd, SHUT_WR))
 		flow_abort(flow);
 	else
-		flow_conclude(flow, FLOW_ENDED);
+		guest->is_shut = true;
 }
 
 static bool may_be_greeted(const struct flow *flow)
@@ -194,7 +226,8 @@ static bool may_read(const struct flow *flow, const struct side *from, struct in
 	if (!from->readable || from->at_end || flow->stage != FLOW_OPEN)
 		return false;
 	if (from == &flow->server)
-		return !flow->guest.pending.len && flow->server.pending.len < 4 * CHUNK_BYTES;
+		return !flow->guest.pending.len &&
+		       (state.server_is_raw || flow->server.pending.len < 4 * CHUNK_BYTES);
 	/* The gateway may answer a guest by itself, and must not pile up those answers. */
 	if (flow->is_dns)
 		return !flow->guest.pending.len;
@@ -223,6 +256,9 @@ static bool pull(struct flow *flow, struct side *from, struct side *to)
 	flow->report.bytes_in += !from_guest && n > 0 ? (size_t)n : 0;
 	if (from_guest && n < 0) {
 		flow_abort(flow);
+	} else if (!from_guest && n <= 0 && state.explains_server) {
+		flow->was_reset = false;
+		take_from_server(flow, (struct slice){chunk, 0});
 	} else if (!from_guest && (n < 0 || (!n && flow->was_reset))) {
 		flow->was_reset = true;
 		begin_draining(flow);
@@ -233,32 +269,29 @@ static bool pull(struct flow *flow, struct side *from, struct side *to)
 	return true;
 }
 
-static void shut_if_done(struct side *to, bool is_done)
-{
-	if (is_done && !to->is_shut && !to->pending.len) {
-		shutdown(to->watch.fd, SHUT_WR);
-		to->is_shut = true;
-	}
-}
-
 static void pass_on_ends(struct flow *flow)
 {
 	struct inspect_state state = state_of(flow);
 
 	if (flow->is_dns) {
 		flow_set_deadline(flow, DNS_IDLE_MS);
-		if (flow->guest.at_end && !flow->lookups && !flow->guest.pending.len)
-			flow_conclude(flow, FLOW_ENDED);
+		shut_if_done(&flow->guest, flow->guest.at_end && !flow->lookups);
+		if (flow->guest.is_shut)
+			end_when_delivered(flow);
 		return;
 	}
 	shut_if_done(&flow->server,
 		     state.guest_is_raw ? flow->guest.at_end : state.done_with_server);
 	shut_if_done(&flow->guest,
 		     state.server_is_raw ? flow->server.at_end : state.done_with_guest);
-	if (flow->guest.is_shut && flow->server.is_shut)
-		flow_conclude(flow, FLOW_ENDED);
-	else if (!flow->awaits_greeting && state.is_incomplete != (flow->deadline != 0))
+	if (flow->guest.is_shut && flow->server.is_shut) {
+		flow_conclude(flow, FLOW_DRAINING);
+		/* After a clean end, the guest may read as slowly as it likes. */
+		flow_set_deadline(flow, flow->was_reset ? DRAIN_MS : 0);
+		end_when_delivered(flow);
+	} else if (!flow->awaits_greeting && state.is_incomplete != (flow->deadline != 0)) {
 		flow_set_deadline(flow, state.is_incomplete ? HEAD_MS : 0);
+	}
 }
 
 void relay_advance(struct flow *flow)

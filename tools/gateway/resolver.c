@@ -14,6 +14,7 @@
 #define LONGEST_TTL_S 60
 #define PIN_GRACE_S 3600
 #define LENGTH_BYTES 2
+#define MAX_UNREAD_BYTES (4 * CHUNK_BYTES)
 
 struct lookup {
 	struct gateway *gateway;
@@ -32,7 +33,9 @@ static void deliver(struct lookup *lookup, struct buf *reply)
 
 	lookup->report.duration_us = (monotonic_ns() - lookup->began_ns) / 1000;
 	channel_report(gateway, &lookup->report);
-	if (flow) {
+	if (flow && flow->guest.pending.len > MAX_UNREAD_BYTES) {
+		flow_abort(flow);
+	} else if (flow) {
 		flow->lookups--;
 		buf_append(&flow->guest.pending, length, sizeof(length));
 		buf_append(&flow->guest.pending, reply->data, reply->len);
@@ -112,7 +115,7 @@ static void forward(struct lookup *lookup)
 	struct lookup *kept = gateway->lookups < MAX_LOOKUPS ? malloc(sizeof(*kept)) : NULL;
 
 	if (!kept) {
-		conclude(lookup, NET_LIMITED, "too many lookups are under way");
+		conclude(lookup, NET_LIMITED, TOO_MANY_LOOKUPS);
 		return;
 	}
 	*kept = *lookup;

@@ -22,7 +22,8 @@ static int adopt(struct flow *flow, struct side *side, struct watch watch)
 static void note_events(struct side *side, uint32_t events)
 {
 	side->readable |= (events & ~EPOLLOUT) != 0;
-	side->writable |= (events & ~EPOLLIN) != 0;
+	side->writable |= (events & ~(EPOLLIN | EPOLLPRI)) != 0;
+	side->has_urgent |= (events & EPOLLPRI) != 0;
 }
 
 static void guest_ready(struct watch *watch, uint32_t events)

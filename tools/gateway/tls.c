@@ -260,6 +260,7 @@ struct inspect_state tls_bridge_state(const struct tls_bridge *bridge)
 		.guest_must_wait =
 			bridge->guest.is_ready && (awaits_server || http_must_wait(filter)),
 		.is_incomplete = !bridge->guest.is_ready || http_is_incomplete(filter),
+		.explains_server = !bridge->server.is_ready,
 		.done_with_server = bridge->server.is_written_out,
 		.done_with_guest = bridge->guest.is_written_out,
 	};

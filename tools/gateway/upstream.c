@@ -15,6 +15,10 @@
 #define FIRST_TRY_MS 1500
 #define TRIES 2
 #define MAX_SOCKETS 16
+/* Newer releases keep every answer unless given a lifetime of 0, and a guest can ask for any. */
+#ifndef ARES_OPT_QUERY_CACHE
+#define ARES_OPT_QUERY_CACHE 0
+#endif
 
 struct upstream {
 	ares_channel channel;
@@ -118,7 +122,7 @@ int upstream_create(struct upstream **out, int epoll, struct steward_ends stewar
 	if (!rc)
 		rc = ares_init_options(&upstream->channel, &options,
 				       ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES |
-					       ARES_OPT_SOCK_STATE_CB);
+					       ARES_OPT_SOCK_STATE_CB | ARES_OPT_QUERY_CACHE);
 	if (rc || (rc = ares_get_servers_ports(upstream->channel, &upstream->hosts_servers)))
 		return err_set(err, EIO, "cannot set up DNS: %s", ares_strerror(rc));
 	upstream->steward = steward;
