@@ -7,6 +7,7 @@
 #include "vmm/keeper/state.h"
 
 #define READ_BYTES (64 * KIB)
+#define BACKLOG_READS 16
 #define REPLY_MS 30000
 #define EXIT_MS 3000
 
@@ -198,8 +199,15 @@ bool gateway_service(struct keeper *keeper)
 
 void gateway_timed_out(struct keeper *keeper)
 {
+	const struct gateway *gateway = &keeper->network.gateway;
+	uint64_t due = gateway->reply_due;
 	struct err err;
 
+	/* The keeper may have been the slow one, as in a long checkpoint. */
+	for (int i = 0; i < BACKLOG_READS && gateway_service(keeper); i++)
+		continue;
+	if (gateway->reply_due != due)
+		return;
 	lose_gateway(keeper, err_set(&err, ETIMEDOUT, "the network's gateway stopped answering"),
 		     &err);
 }
