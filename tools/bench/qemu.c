@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <net/if.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -20,6 +21,7 @@
 #define QEMU "qemu-system-x86_64"
 #define SECTOR_BYTES 512
 #define CONSOLE_MAX_BYTES (16 * MIB)
+#define RUN_NS (600 * NS_PER_S) /* as for a command of vmm run */
 #define LAST_WORDS "vmm-bench: the script's status is "
 
 /* The second disk is the script. */
@@ -129,13 +131,15 @@ static _Noreturn void become_qemu(const struct bench *bench, const struct machin
 	_exit(err_report(&err));
 }
 
-/* Returns the script's status, or -1 if the console ended without one. */
+/* Returns the script's status, or -1 if the console ended or time ran out first. */
 static int read_console(int console, struct buf *output)
 {
+	uint64_t deadline = monotonic_ns() + RUN_NS;
 	char part[4096], *end;
 	ssize_t len;
 
-	while (output->len < CONSOLE_MAX_BYTES && (len = read(console, part, sizeof(part))) > 0) {
+	while (output->len < CONSOLE_MAX_BYTES && !fd_wait(console, POLLIN, deadline) &&
+	       (len = read(console, part, sizeof(part))) > 0) {
 		buf_printf(output, "%.*s", (int)len, part);
 
 		const char *last = output->failed ? NULL : strstr((char *)output->data, LAST_WORDS);
