@@ -187,7 +187,8 @@ static void consider(struct gateway *gateway, const struct packet *opening)
 		return;
 	}
 
-	struct flow *flow = channel_is_congested(gateway) ? NULL : flows_add(gateway, opening);
+	bool is_congested = channel_is_congested(gateway);
+	struct flow *flow = is_congested ? NULL : flows_add(gateway, opening);
 
 	if (!flow) {
 		report.verdict = NET_LIMITED;
@@ -195,6 +196,9 @@ static void consider(struct gateway *gateway, const struct packet *opening)
 		snprintf(report.reason, sizeof(report.reason),
 			 "a sandbox may have %d TCP connections and %d UDP flows at once",
 			 MAX_TCP_FLOWS, MAX_UDP_FLOWS);
+		if (is_congested)
+			text_copy(report.reason, sizeof(report.reason),
+				  "connections come faster than they can be audited");
 		refuse(gateway, opening, &report);
 		return;
 	}
