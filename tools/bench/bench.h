@@ -1,4 +1,4 @@
-/* What the benchmark's files share. docs/performance.md describes the method. */
+/* What the benchmark's files share. docs/benchmark.md describes the method. */
 #pragma once
 
 #include <jansson.h>
@@ -6,38 +6,116 @@
 #include "vmm/client/install.h"
 #include "vmm/client/sandbox.h"
 
-#define MAX_SERIES 20
+#define MAX_SERIES 32
+#define MAX_VALUES 16
 #define PHASES_FD 9
 #define PHASES_FD_TEXT "9"
 /* Between runs, so that one's background flush or teardown is not charged to the next. */
 #define SETTLE_US 400000
 
+struct values {
+	size_t count;
+	uint64_t value[MAX_VALUES];
+};
+
 struct bench {
-	struct client client;
+	struct client client; /* on a private store, which has the user's images */
 	struct file_path vmm;
-	const char *image, *memory, *cpus;
+	struct file_path scratch; /* a folder on the store's file system, removed at the end */
+	const char *memory, *cpus;
 	const char *waived; /* only to measure what the jail costs; may be NULL */
+	uint64_t runs, transfer_bytes, live;
+	struct values dirty, depth, at_once;
+
+	/* What is being measured now. The workload chooses the image and the command. */
+	const struct scenario *scenario;
+	const struct workload *workload;
+	const char *image;
 	const char *const *command;
-	uint64_t runs, transfer_bytes;
+	struct result *results, **results_end;
 	struct buf snapshots; /* the names that it has made, each ending with a NUL */
 };
 
-/* One scenario at one dirty size and depth. The first series is the headline. */
+/* The clock's nanoseconds are instructions under `vmm lab --count`, and are labelled so. */
+enum unit {
+	UNIT_CLOCK, /* given in nanoseconds, and shown in millions of them */
+	UNIT_CLOCK_PER_BYTE,
+	UNIT_CLOCK_PER_OPERATION, /* given in nanoseconds, and shown in thousands of them */
+	UNIT_BYTES,               /* shown in MiB */
+	UNIT_COUNT,
+	UNIT_RATIO,
+	UNIT_PERCENT_OF_CPU,
+};
+
+/* One block of the report. The first series is the headline, and the others are its phases. */
 struct result {
-	const char *scenario;
+	struct result *next;
+	char variant[64];    /* tells it from the scenario's other results; may be "" */
+	const char *subject; /* what was measured: "vmm", unless a peer puts its own name */
 	uint64_t dirty_bytes, depth, sealed_bytes, transfer_bytes;
 	uint64_t ring_ns; /* what the latest start spent on its io_uring */
+	struct buf notes;
 	size_t count;
 	struct series {
-		const char *name;
-		struct buf samples; /* nanoseconds */
+		const char *name; /* not copied */
+		enum unit unit;
+		struct buf samples; /* doubles */
 	} series[MAX_SERIES];
 };
 
-/* report.c */
+/* result.c. Any number of results may be open; all are reported when the scenario returns. */
+struct result *result_begin(struct bench *bench, const char *variant, ...) PRINTF_LIKE(2);
 void result_add(struct result *result, const char *series, uint64_t ns);
-/* Frees the samples. */
-json_t *result_summarise(struct result *result);
+void result_add_as(struct result *result, const char *series, enum unit unit, double value);
+/* A sentence for the reader, such as what the clock leaves out. */
+void result_note(struct result *result, const char *format, ...) PRINTF_LIKE(2);
+/* Of the samples so far, in the unit that they were given in; 0 if there are none. */
+double result_percentile(struct result *result, const char *series, unsigned percent);
+/* Moves the open results to the array `summaries`. Those with no samples are dropped. */
+void results_collect(struct bench *bench, json_t *summaries);
+bool clock_counts_instructions(void);
+
+/* catalog.c */
+enum {
+	SCENARIO_DEFAULT = 1,      /* runs when none is named */
+	SCENARIO_IN_ALL = 2,       /* runs as part of `all` */
+	SCENARIO_PER_WORKLOAD = 4, /* is called for each workload, and runs bench->command */
+	SCENARIO_NO_LINUX = 8,     /* needs neither an image nor a host that can run Linux */
+};
+
+/* Returned by a scenario that lacks something here. The message is shown, and the rest go on. */
+#define ESKIPPED ENOPKG
+
+struct scenario {
+	const char *name, *summary;
+	unsigned flags;
+	/* It reaps its children. Any that an interrupt or a failure leaves are killed. */
+	int (*measure)(struct bench *bench, struct err *err);
+};
+
+extern const struct scenario scenarios[];
+extern const size_t scenario_count;
+
+/* workload.c: these speak only the agent protocol, so they serve any VMM. */
+struct workload {
+	const char *name;
+	const char *image; /* NULL for that of --image */
+	const char *const *command;
+	/* Runs once in the booted guest, before the snapshot is taken. May be NULL. */
+	int (*prepare)(const struct dialer *dialer, struct err *err);
+};
+
+/* Runs a command to its end, and fails unless it succeeds. `output` may be NULL. */
+MUST_CHECK int guest_exec(const struct dialer *dialer, const char *const *argv, struct buf *output,
+			  struct err *err);
+
+/* throughput.c: each begins its results, under the name `subject`. The root must be writable. */
+MUST_CHECK int throughput_disk(struct bench *bench, const char *subject,
+			       const struct dialer *dialer, struct err *err);
+MUST_CHECK int throughput_vsock(struct bench *bench, const char *subject,
+				const struct dialer *dialer, struct err *err);
+
+/* report.c */
 json_t *describe_host(void);
 void print_report(const json_t *report);
 
@@ -65,23 +143,15 @@ MUST_CHECK int bench_snapshot(struct bench *bench, struct sandbox *sandbox, cons
 void bench_clean_up(struct bench *bench, struct sandbox *sandbox);
 
 /* scenarios.c */
-struct scenario {
-	const char *name;
-	uint64_t least_depth, default_depth;
-	/* One timed run. `base` is the snapshot at the end of the chain, or else the image. */
-	int (*run)(struct bench *bench, struct sandbox *sandbox, const char *base,
-		   struct result *result, struct err *err);
-};
-
-extern const struct scenario scenarios[];
-extern const size_t scenario_count;
-
-MUST_CHECK int scenario_measure(struct bench *bench, const struct scenario *scenario,
-				struct result *result, struct err *err);
+MUST_CHECK int restore_measure(struct bench *bench, struct err *err);
+MUST_CHECK int checkpoint_measure(struct bench *bench, struct err *err);
+MUST_CHECK int rollback_measure(struct bench *bench, struct err *err);
+MUST_CHECK int fork_measure(struct bench *bench, struct err *err);
+MUST_CHECK int resume_measure(struct bench *bench, struct err *err);
 
 /* net.c */
-MUST_CHECK int net_measure(struct bench *bench, struct result *result, struct err *err);
-MUST_CHECK int net_measure_qemu(struct bench *bench, struct result *result, struct err *err);
+MUST_CHECK int net_measure(struct bench *bench, struct err *err);
+MUST_CHECK int net_measure_qemu(struct bench *bench, struct err *err);
 
 /* net_server.c: returns the id of a child that ends with this process. Port 0 becomes a free one.
  */

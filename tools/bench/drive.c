@@ -8,10 +8,8 @@
 #include "tools/bench/bench.h"
 #include "vmm/base/fd.h"
 #include "vmm/client/checkpoint.h"
-#include "vmm/client/exec.h"
 
 #define MAX_WORDS 256
-#define COMMAND_MS 600000
 
 static size_t add_words(const char **argv, size_t count, const char *const *words)
 {
@@ -90,18 +88,9 @@ int bench_create(struct bench *bench, struct sandbox *sandbox, struct err *err)
 
 int bench_exec(struct sandbox *sandbox, const char *const *argv, struct err *err)
 {
-	const struct exec_options options = {
-		.argv = argv, .capture = true, .timeout_ms = COMMAND_MS};
 	struct dialer dialer = sandbox_dialer(sandbox);
-	struct exec_result result;
-	int rc = exec_run(&dialer, &options, &result, err);
 
-	if (!rc && exec_exit_status(&result))
-		rc = err_set(err, ECHILD,
-			     "%s failed in the guest with status %d (is --mem large enough?)",
-			     argv[0], exec_exit_status(&result));
-	exec_result_free(&result);
-	return rc;
+	return guest_exec(&dialer, argv, NULL, err);
 }
 
 int bench_dirty(struct sandbox *sandbox, uint64_t bytes, uint64_t round, struct err *err)

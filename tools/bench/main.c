@@ -7,7 +7,6 @@
 #include "vmm/base/progress.h"
 #include "vmm/base/text.h"
 
-#define MAX_VALUES 16
 #define MAX_RUNS 100000
 
 static const char help[] =
@@ -29,19 +28,8 @@ static const char help[] =
 	"      --json             print the result as JSON\n\n"
 	"Example:\n  vmm bench checkpoint rollback --mem 1G --dirty 1M,10M\n";
 
-static const struct {
-	const char *name;
-	int (*measure)(struct bench *bench, struct result *result, struct err *err);
-} extras[] = {{"net", net_measure}, {"net-qemu", net_measure_qemu}};
-
-struct values {
-	size_t count;
-	uint64_t value[MAX_VALUES];
-};
-
 struct plan {
-	unsigned scenarios, extras; /* a bit for each */
-	struct values dirty, depth;
+	uint64_t scenarios; /* a bit for each */
 	bool json, help;
 };
 
@@ -58,13 +46,7 @@ static int choose_scenario(struct plan *plan, const char *name)
 {
 	for (size_t i = 0; i < scenario_count; i++) {
 		if (!strcmp(scenarios[i].name, name)) {
-			plan->scenarios |= 1U << i;
-			return 0;
-		}
-	}
-	for (size_t i = 0; i < ARRAY_LEN(extras); i++) {
-		if (!strcmp(extras[i].name, name)) {
-			plan->extras |= 1U << i;
+			plan->scenarios |= 1ULL << i;
 			return 0;
 		}
 	}
@@ -91,9 +73,9 @@ static int take_option(int option, struct bench *bench, struct plan *plan)
 	case 'n':
 		return parse_count(optarg, &bench->runs) || !bench->runs || bench->runs > MAX_RUNS;
 	case 'd':
-		return parse_values(optarg, parse_size, &plan->dirty);
+		return parse_values(optarg, parse_size, &bench->dirty);
 	case 'p':
-		return parse_values(optarg, parse_count, &plan->depth);
+		return parse_values(optarg, parse_count, &bench->depth);
 	case 's':
 		return parse_size(optarg, &bench->transfer_bytes) || !bench->transfer_bytes;
 	case 'j':
@@ -134,52 +116,6 @@ static int parse(int argc, char **argv, struct bench *bench, struct plan *plan, 
 	return 0;
 }
 
-static int measure(struct bench *bench, const struct plan *plan, const struct scenario *scenario,
-		   json_t *results, struct err *err)
-{
-	struct values usual = {1, {scenario->default_depth}};
-	const struct values *depths = plan->depth.count ? &plan->depth : &usual;
-	struct progress progress = progress_begin();
-	int rc = 0;
-
-	for (size_t i = 0; !rc && i < depths->count * plan->dirty.count; i++) {
-		struct result result = {
-			.scenario = scenario->name,
-			.dirty_bytes = plan->dirty.value[i % plan->dirty.count],
-			.depth = max_u64(depths->value[i / plan->dirty.count],
-					 scenario->least_depth),
-		};
-
-		/* A restore from the image itself dirties nothing. */
-		if (!result.depth && !scenario->default_depth) {
-			if (i % plan->dirty.count)
-				continue;
-			result.dirty_bytes = 0;
-		}
-		if (progress.on_terminal)
-			progress_show(&progress, "measuring %s", scenario->name);
-		rc = scenario_measure(bench, scenario, &result, err);
-		json_array_append_new(results, result_summarise(&result));
-	}
-	progress_end(&progress);
-	return rc;
-}
-
-static int measure_extra(struct bench *bench, size_t index, json_t *results, struct err *err)
-{
-	struct result result = {.scenario = extras[index].name};
-	struct progress progress = progress_begin();
-
-	if (progress.on_terminal)
-		progress_show(&progress, "measuring %s", result.scenario);
-
-	int rc = extras[index].measure(bench, &result, err);
-
-	json_array_append_new(results, result_summarise(&result));
-	progress_end(&progress);
-	return rc;
-}
-
 static int run(struct bench *bench, const struct plan *plan, struct err *err)
 {
 	json_t *results = json_array();
@@ -196,12 +132,15 @@ static int run(struct bench *bench, const struct plan *plan, struct err *err)
 	 */
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
 	setenv(PHASES_FD_VARIABLE, PHASES_FD_TEXT, 1);
-	for (size_t i = 0; !rc && i < scenario_count; i++)
-		if (!(plan->scenarios | plan->extras) || plan->scenarios >> i & 1)
-			rc = measure(bench, plan, &scenarios[i], results, err);
-	for (size_t i = 0; !rc && i < ARRAY_LEN(extras); i++)
-		if (plan->extras >> i & 1)
-			rc = measure_extra(bench, i, results, err);
+	text_copy(bench->scratch.text, sizeof(bench->scratch.text), getenv("VMM_HOME") ?: ".");
+	for (size_t i = 0; !rc && i < scenario_count; i++) {
+		if (plan->scenarios ? !(plan->scenarios >> i & 1)
+				    : !(scenarios[i].flags & SCENARIO_DEFAULT))
+			continue;
+		bench->scenario = &scenarios[i];
+		rc = scenarios[i].measure(bench, err);
+		results_collect(bench, results);
+	}
 	if (!rc && plan->json) {
 		json_dumpf(report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(5));
 		putchar('\n');
@@ -215,13 +154,16 @@ static int run(struct bench *bench, const struct plan *plan, struct err *err)
 int main(int argc, char **argv)
 {
 	static const char *const only_true[] = {"true", NULL};
+	static const struct workload workload = {.name = "true", .command = only_true};
 	static struct bench bench = {.image = "python",
 				     .memory = "512M",
 				     .cpus = "1",
 				     .command = only_true,
+				     .workload = &workload,
+				     .dirty = {1, {MIB}},
 				     .runs = 20,
 				     .transfer_bytes = 256 * MIB};
-	struct plan plan = {.dirty = {1, {MIB}}};
+	struct plan plan = {0};
 	struct err err;
 
 	if (parse(argc, argv, &bench, &plan, &err))

@@ -119,8 +119,9 @@ static int time_starts(struct bench *bench, const char *rule, uint16_t port, str
 	return 0;
 }
 
-int net_measure(struct bench *bench, struct result *result, struct err *err)
+int net_measure(struct bench *bench, struct err *err)
 {
+	struct result *result = result_begin(bench, NULL);
 	uint16_t port = 0;
 	pid_t server = net_server_start(&port, err);
 	char rule[32];
@@ -146,12 +147,14 @@ static int serve_beside_qemu(struct err *err)
 	return server < 0 ? server : 0;
 }
 
-int net_measure_qemu(struct bench *bench, struct result *result, struct err *err)
+int net_measure_qemu(struct bench *bench, struct err *err)
 {
+	struct result *result = result_begin(bench, NULL);
 	SCOPED_BUF script = {0};
 	SCOPED_BUF output = {0};
 	int rc = write_script(&script, bench, QEMU_HOST, QEMU_PORT, err);
 
+	result->subject = "qemu";
 	if (!rc)
 		rc = qemu_run(bench, (const char *)script.data, serve_beside_qemu, &output, err);
 	return rc ? rc : take_figures(bench, &output, result, err);

@@ -137,12 +137,12 @@ static int run_resume(struct bench *bench, struct sandbox *sandbox, const char *
 	return rc;
 }
 
-const struct scenario scenarios[] = {
-	{"restore", 0, 0, run_restore},   {"checkpoint", 0, 1, run_checkpoint},
-	{"rollback", 1, 1, run_rollback}, {"fork", 0, 1, run_fork},
-	{"resume", 0, 1, run_resume},
+struct operation {
+	uint64_t least_depth, default_depth;
+	/* One timed run. `base` is the snapshot at the end of the chain, or else the image. */
+	int (*run)(struct bench *bench, struct sandbox *sandbox, const char *base,
+		   struct result *result, struct err *err);
 };
-const size_t scenario_count = ARRAY_LEN(scenarios);
 
 /* Each level dirties pages of its own, so that none of its layers is hidden by a later one. */
 static int build_chain(struct bench *bench, struct sandbox *sandbox, const struct result *result,
@@ -160,10 +160,10 @@ static int build_chain(struct bench *bench, struct sandbox *sandbox, const struc
 	return 0;
 }
 
-int scenario_measure(struct bench *bench, const struct scenario *scenario, struct result *result,
-		     struct err *err)
+static int measure_one(struct bench *bench, const struct operation *operation,
+		       struct result *result, struct err *err)
 {
-	bool needs_sandbox = scenario->run != run_restore;
+	bool needs_sandbox = operation->run != run_restore;
 	char base[NAME_BYTES];
 	struct sandbox sandbox;
 	int rc = bench_create(bench, &sandbox, err); /* which also boots the image, if need be */
@@ -181,8 +181,57 @@ int scenario_measure(struct bench *bench, const struct scenario *scenario, struc
 		if (needs_sandbox)
 			rc = bench_dirty(&sandbox, result->dirty_bytes, result->depth, err);
 		if (!rc)
-			rc = scenario->run(bench, &sandbox, base, result, err);
+			rc = operation->run(bench, &sandbox, base, result, err);
 	}
 	bench_clean_up(bench, &sandbox);
 	return rc;
+}
+
+static int measure_each(struct bench *bench, const struct operation *operation, struct err *err)
+{
+	struct values usual = {1, {operation->default_depth}};
+	const struct values *depths = bench->depth.count ? &bench->depth : &usual;
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < depths->count * bench->dirty.count; i++) {
+		uint64_t depth =
+			max_u64(depths->value[i / bench->dirty.count], operation->least_depth);
+		/* A restore from the image itself dirties nothing. */
+		bool clean = !depth && !operation->default_depth;
+
+		if (clean && i % bench->dirty.count)
+			continue;
+
+		struct result *result = result_begin(bench, NULL);
+
+		result->depth = depth;
+		result->dirty_bytes = clean ? 0 : bench->dirty.value[i % bench->dirty.count];
+		rc = measure_one(bench, operation, result, err);
+	}
+	return rc;
+}
+
+int restore_measure(struct bench *bench, struct err *err)
+{
+	return measure_each(bench, &(struct operation){0, 0, run_restore}, err);
+}
+
+int checkpoint_measure(struct bench *bench, struct err *err)
+{
+	return measure_each(bench, &(struct operation){0, 1, run_checkpoint}, err);
+}
+
+int rollback_measure(struct bench *bench, struct err *err)
+{
+	return measure_each(bench, &(struct operation){1, 1, run_rollback}, err);
+}
+
+int fork_measure(struct bench *bench, struct err *err)
+{
+	return measure_each(bench, &(struct operation){0, 1, run_fork}, err);
+}
+
+int resume_measure(struct bench *bench, struct err *err)
+{
+	return measure_each(bench, &(struct operation){0, 1, run_resume}, err);
 }
