@@ -10,7 +10,7 @@ from jail_tools import Wrapped, status_of, trail
 from mock_namespaces import DNS_V4
 from snapshot_tools import ROOT
 
-PROBE = Path(__file__).parent.parent / "guests/probe.py"
+PROBE = Path(__file__).parent.parent / "guests/net_probe.py"
 HOST = "host.vmm.internal"
 GUEST_CA = "/tmp/ca.pem"
 
@@ -45,7 +45,7 @@ def hint(host):
 
 
 class Guest:
-    """A sandbox in which tests/guests/probe.py runs. `stderr` is that of the latest command."""
+    """A sandbox in which tests/guests/net_probe.py runs. `stderr` is that of the latest command."""
 
     def __init__(self, vmm, sandbox):
         self.vmm, self.id, self.stderr = vmm, sandbox, ""
