@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 
+#include "vmm/base/fd.h"
 #include "vmm/kvm/arch.h"
 
 int host_open_kvm(struct err *err)
@@ -30,6 +31,15 @@ int host_check_virtualization(struct err *err)
 		err, ENOTSUP,
 		"this host cannot run Linux guests: its CPU offers no hardware virtualization "
 		"(turn it on, or use an emulated host: vmm lab -- vmm run ...)");
+}
+
+bool host_kernel_is_probe(int kernel_fd)
+{
+	static const char owner[] = "vmm-probe-guest";
+	char headers[256];
+
+	return kernel_fd >= 0 && !fd_pread_all(kernel_fd, headers, sizeof(headers), 0) &&
+	       memmem(headers, sizeof(headers), owner, sizeof(owner));
 }
 
 int host_require(int kvm_fd, long capability, const char *name, struct err *err)

@@ -95,6 +95,7 @@ int monitor_build(struct monitor *monitor, struct request *start, struct phases 
 	};
 	int rc = take_files(monitor, start, &files, err);
 	bool boots = files.boot.kernel_fd >= 0;
+	bool is_probe = host_kernel_is_probe(files.boot.kernel_fd);
 
 	config.kvm_fd = files.kvm;
 	files.boot.cpus = config.cpus;
@@ -106,7 +107,7 @@ int monitor_build(struct monitor *monitor, struct request *start, struct phases 
 			   : monitor_find_vm_state(buf_slice(&manifest.machine), &config.saved,
 						   err);
 	phase_end(phases, PHASE_MEMORY);
-	if (!rc && !config.saved_here)
+	if (!rc && !config.saved_here && !is_probe)
 		rc = host_check_virtualization(err);
 
 	if (!rc)
