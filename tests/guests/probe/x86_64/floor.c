@@ -54,6 +54,22 @@ static char *map_memory(uint64_t bytes, uint64_t pages, char **mappings)
 	return ram;
 }
 
+/* KVM refuses long mode to a CPU that does not say that it has it. */
+static void offer_long_mode(int vcpu)
+{
+	const uint32_t address_extension = 1U << 6, long_mode = 1U << 29;
+	struct {
+		struct kvm_cpuid2 header;
+		struct kvm_cpuid_entry2 entry[2];
+	} cpuid = {
+		.header = {.nent = 2},
+		.entry = {{.function = 1, .edx = address_extension},
+			  {.function = 0x80000001, .edx = long_mode}},
+	};
+
+	MUST(ioctl(vcpu, KVM_SET_CPUID2, &cpuid));
+}
+
 static void enter_ring_3(int vcpu, uint64_t pages)
 {
 	const uint64_t protected_paging = 0x80000033, address_extension = 0x20, long_mode = 0x500;
@@ -93,6 +109,7 @@ static uint64_t run_guest(int kvm, char **argv)
 	struct kvm_run *run = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu, 0);
 
 	MUST(run);
+	offer_long_mode(vcpu);
 	enter_ring_3(vcpu, pages);
 	MUST(ioctl(vcpu, KVM_RUN, 0));
 	if (run->exit_reason != KVM_EXIT_MMIO || run->mmio.phys_addr != FLOOR_DOORBELL)
