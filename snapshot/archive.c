@@ -94,6 +94,7 @@ static int write_archive(const struct archive *to, struct manifest *manifest,
 
 	repack(manifest);
 	manifest->boot_id[0] = '\0';
+	buf_free(&manifest->working_set.learned); /* an export does not change with use */
 	manifest_encode(manifest, &encoded);
 	store_le32(header + MAGIC_BYTES, ARCHIVE_VERSION);
 	store_le32(length, (uint32_t)encoded.len);

@@ -53,6 +53,7 @@ static int anchor(const struct chain *chain, uint64_t id, bool replace, struct e
 
 static void take_as_head(struct chain *chain, struct manifest *manifest)
 {
+	chain->has_moved = chain->head.id != 0;
 	manifest_free(&chain->head);
 	chain->head = *manifest;
 	*manifest = (struct manifest){0};

@@ -11,6 +11,7 @@ struct chain {
 	struct store *store;
 	struct store_path folder; /* the sandbox's */
 	struct manifest head;
+	bool has_moved;  /* by a checkpoint or a rollback, since it began */
 	uint64_t top_id; /* the layer that the disk's top will become */
 	int top_fd;      /* read-only */
 	uint64_t memory_layer_id;

@@ -4,7 +4,8 @@
 
 #include "snapshot/flush.h"
 #include "snapshot/layer.h"
-#include "snapshot/memory.h"
+#include "snapshot/restore.h"
+#include "snapshot/revision.h"
 #include "vmm/base/fd.h"
 
 #define MANY_LAYERS 16
@@ -29,7 +30,7 @@ bool content_is_scattered(const struct content *content)
 	     extent++) {
 		if (!extent_has_data(extent))
 			continue;
-		pieces += extent->count < MEMORY_SHORTEST_MAPPING ? extent->count : 1;
+		pieces += extent->count < RESTORE_SHORTEST_MAPPING ? extent->count : 1;
 		fixable += extent->count < SHORT_EXTENT;
 	}
 	/* A large guest has many long runs however it is written, and rewriting would not help. */
@@ -148,15 +149,11 @@ static int compact(struct store *store, struct manifest *manifest, struct err *e
 
 int snapshot_compact(struct store *store, uint64_t id, struct err *err)
 {
-	SCOPED_FD lock = store_lock_shared(store, err);
-	SCOPED_FD turn = lock < 0 ? lock : store_lock_manifest(store, id, err);
-	SCOPED_MANIFEST manifest = {0};
-	int rc = turn < 0 ? turn
-			  : store_load(store, store_id_path("manifests", id, "").text, &manifest,
-				       err);
+	SCOPED_REVISION revision;
+	const struct content *content = &revision.manifest.content;
+	int rc = revision_begin(&revision, store, id, err);
 
-	if (rc || (!content_has_many_layers(&manifest.content) &&
-		   !content_is_scattered(&manifest.content)))
+	if (rc || (!content_has_many_layers(content) && !content_is_scattered(content)))
 		return rc;
-	return compact(store, &manifest, err);
+	return compact(store, &revision.manifest, err);
 }

@@ -1,7 +1,7 @@
 #include "snapshot/flush.h"
 
 #include "snapshot/layer.h"
-#include "vmm/base/fd.h"
+#include "snapshot/revision.h"
 
 int manifest_flush(const struct store *store, struct manifest *manifest, struct err *err)
 {
@@ -19,16 +19,13 @@ int manifest_flush(const struct store *store, struct manifest *manifest, struct 
 
 int snapshot_flush(struct store *store, uint64_t id, struct err *err)
 {
-	SCOPED_FD lock = store_lock_shared(store, err);
-	SCOPED_FD turn = lock < 0 ? lock : store_lock_manifest(store, id, err);
-	SCOPED_MANIFEST manifest = {0};
-	int rc = turn < 0 ? turn
-			  : store_load(store, store_id_path("manifests", id, "").text, &manifest,
-				       err);
+	SCOPED_REVISION revision;
+	struct manifest *manifest = &revision.manifest;
+	int rc = revision_begin(&revision, store, id, err);
 
-	if (!rc && !manifest.durable)
-		rc = manifest_flush(store, &manifest, err);
-	if (!rc && (manifest.name[0] || manifest.boot_files.len))
-		rc = store_sync(store, manifest.name[0] ? "snapshots" : "templates", err);
+	if (!rc && !manifest->durable)
+		rc = manifest_flush(store, manifest, err);
+	if (!rc && (manifest->name[0] || manifest->boot_files.len))
+		rc = store_sync(store, manifest->name[0] ? "snapshots" : "templates", err);
 	return rc ? rc : store_sync(store, ".", err);
 }

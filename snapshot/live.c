@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "snapshot/restore.h"
 #include "vmm/base/fd.h"
 
 void changes_free(struct changes *changes)
@@ -10,21 +11,21 @@ void changes_free(struct changes *changes)
 		extents_free(&changes->map[space]);
 }
 
-int live_init(struct live *live, struct ram *ram, struct content *content, struct frame_fds *fds,
+int live_init(struct live *live, struct ram *ram, struct manifest *manifest, struct frame_fds *fds,
 	      struct err *err)
 {
 	SCOPED_FD top = frame_fds_take_last(fds);
 
 	*live = (struct live){.disk.disk.write_fd = -1};
 
-	int rc = view_switch(&live->view, content, fds);
+	int rc = view_switch(&live->view, &manifest->content, fds);
 
 	if (!rc)
 		rc = cow_disk_init(&live->disk, &live->view, fd_take(&top));
 	if (!rc)
 		rc = memory_init(&live->memory, ram, &live->view);
 	if (!rc)
-		rc = memory_load(&live->memory);
+		rc = restore_memory(&live->memory, &manifest->working_set);
 	return rc ? err_sys(err, rc, "cannot map the snapshot") : 0;
 }
 

@@ -23,10 +23,10 @@ struct live {
 };
 
 /*
- * Each call that takes `content` leaves it empty, and takes `fds`: the layers that the view
+ * Each call that takes a content leaves it empty, and takes `fds`: the layers that the view
  * lacks, and then a top if one is needed.
  */
-MUST_CHECK int live_init(struct live *live, struct ram *ram, struct content *content,
+MUST_CHECK int live_init(struct live *live, struct ram *ram, struct manifest *manifest,
 			 struct frame_fds *fds, struct err *err);
 void live_fini(struct live *live);
 

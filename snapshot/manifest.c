@@ -32,6 +32,9 @@ enum {
 	MANIFEST_LAYERS = 17,
 	MANIFEST_MEMORY_MAP = 18,
 	MANIFEST_DISK_MAP = 19,
+	MANIFEST_PAGES_READ = 20,
+	MANIFEST_PAGES_WRITTEN = 21,
+	MANIFEST_PAGES_LEARNED = 22,
 };
 
 static const uint16_t map_tags[SPACE_COUNT] = {MANIFEST_MEMORY_MAP, MANIFEST_DISK_MAP};
@@ -42,6 +45,7 @@ void manifest_free(struct manifest *manifest)
 	buf_free(&manifest->boot_files);
 	buf_free(&manifest->machine);
 	content_free(&manifest->content);
+	working_set_free(&manifest->working_set);
 }
 
 static void append_le64(struct buf *out, uint64_t value)
@@ -100,6 +104,9 @@ void manifest_encode(const struct manifest *manifest, struct buf *out)
 	put_buf(out, MANIFEST_BOOT_FILES, &manifest->boot_files);
 	put_buf(out, MANIFEST_MACHINE, &manifest->machine);
 	encode_content(&manifest->content, out);
+	put_buf(out, MANIFEST_PAGES_READ, &manifest->working_set.read);
+	put_buf(out, MANIFEST_PAGES_WRITTEN, &manifest->working_set.written);
+	put_buf(out, MANIFEST_PAGES_LEARNED, &manifest->working_set.learned);
 	out->failed |= out->len - body > MANIFEST_MAX_BYTES - HEADER_BYTES;
 	if (!out->failed)
 		store_le32(out->data + body - 4,
@@ -133,6 +140,14 @@ static bool decode_content(struct content *content, struct fields *in)
 	return content_is_sound(content);
 }
 
+static void get_page_list(struct fields *in, uint16_t tag, const struct manifest *manifest,
+			  struct buf *to)
+{
+	if (has_field(in, tag))
+		get_buf(in, tag, to);
+	in->bad |= !page_list_is_sound(buf_slice(to), manifest->content.map[SPACE_MEMORY].pages);
+}
+
 static bool decode_body(struct manifest *manifest, struct slice body)
 {
 	struct fields in = fields_of(body);
@@ -154,8 +169,12 @@ static bool decode_body(struct manifest *manifest, struct slice body)
 	get_buf(&in, MANIFEST_ANCESTORS, &manifest->ancestors);
 	get_buf(&in, MANIFEST_BOOT_FILES, &manifest->boot_files);
 	get_buf(&in, MANIFEST_MACHINE, &manifest->machine);
-	if (!decode_content(&manifest->content, &in) || in.bad || !manifest->id ||
-	    manifest->ancestors.len % 8 || manifest->ancestors.len / 8 > MANIFEST_MAX_ANCESTORS)
+	in.bad |= !decode_content(&manifest->content, &in);
+	get_page_list(&in, MANIFEST_PAGES_READ, manifest, &manifest->working_set.read);
+	get_page_list(&in, MANIFEST_PAGES_WRITTEN, manifest, &manifest->working_set.written);
+	get_page_list(&in, MANIFEST_PAGES_LEARNED, manifest, &manifest->working_set.learned);
+	if (in.bad || !manifest->id || manifest->ancestors.len % 8 ||
+	    manifest->ancestors.len / 8 > MANIFEST_MAX_ANCESTORS)
 		return false;
 	if (!manifest->cpus)
 		return !manifest->machine.len && !manifest_bytes(manifest, SPACE_MEMORY);
@@ -208,6 +227,7 @@ void manifest_begin_child(struct manifest *child, const struct manifest *parent)
 	text_copy(child->image, sizeof(child->image), parent->image);
 	text_copy(child->arch, sizeof(child->arch), parent->arch);
 	buf_append(&child->ancestors, parent->ancestors.data, parent->ancestors.len);
+	working_set_inherit(&child->working_set, &parent->working_set);
 	if (parent->name[0])
 		append_le64(&child->ancestors, parent->id);
 	if (child->ancestors.len / 8 > MANIFEST_MAX_ANCESTORS)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "snapshot/content.h"
+#include "snapshot/working_set.h"
 #include "vmm/base/err.h"
 
 #define MANIFEST_VERSION 1
@@ -36,6 +37,7 @@ struct manifest {
 	struct buf boot_files;       /* in a template: what it was booted from */
 	struct buf machine;          /* CPU and device state; empty in an image */
 	struct content content;
+	struct working_set working_set;
 };
 
 void manifest_free(struct manifest *manifest);

@@ -6,8 +6,6 @@
 #include "snapshot/layer.h"
 #include "vmm/base/fd.h"
 
-/* A process may have 65,530 mappings. Leave most of them to rollbacks and the balloon. */
-#define MAX_LOAD_MAPPINGS 8192
 /* Rollback copies shorter runs, which keeps them mapped in the guest and so saves faults. */
 #define SHORTEST_REMAP 512
 /* A first layer stores gaps up to this long as zeros, so that restoring it takes few mappings. */
@@ -30,7 +28,7 @@ void memory_fini(struct memory *memory)
 	pageset_fini(&memory->sealed);
 }
 
-static const struct extent_map *map_of(const struct memory *memory)
+const struct extent_map *memory_map_of(const struct memory *memory)
 {
 	return &memory->view->content.map[SPACE_MEMORY];
 }
@@ -40,66 +38,11 @@ static uint8_t *page_at(const struct memory *memory, uint64_t page)
 	return memory->ram->host + page * PAGE_BYTES;
 }
 
-static int map_extent(struct memory *memory, const struct extent *extent, uint64_t end)
+int memory_map_extent(struct memory *memory, const struct extent *extent, uint64_t end)
 {
 	return ram_remap(memory->ram, (struct page_run){extent->first, end - extent->first},
 			 extent_has_data(extent) ? memory->view->fd[extent->layer] : -1,
 			 extent->file_page);
-}
-
-static bool same_mapping(const struct extent *a, const struct extent *b)
-{
-	return a->layer == b->layer && a->first - a->file_page == b->first - b->file_page;
-}
-
-static int copy_extent(struct memory *memory, const struct extent *extent)
-{
-	return view_read(memory->view, SPACE_MEMORY, extent->first, extent->count,
-			 page_at(memory, extent->first));
-}
-
-/*
- * Maps `*index` together with the later extents that continue it in the same file, reaching over
- * the short ones between, and then copies those on top. Moves *index to the last one covered.
- */
-static int load_span(struct memory *memory, size_t *index)
-{
-	const struct extent_map *map = map_of(memory);
-	const struct extent *first = &map->extent[*index];
-	const struct extent *last = first;
-
-	for (const struct extent *next = first + 1; next < map->extent + map->count; next++) {
-		if (same_mapping(first, next))
-			last = next;
-		else if (next->count >= MEMORY_SHORTEST_MAPPING)
-			break;
-	}
-	*index = (size_t)(last - map->extent);
-
-	int rc = map_extent(memory, first, extent_end(last));
-
-	for (const struct extent *inner = first; !rc && inner < last; inner++)
-		if (!same_mapping(first, inner))
-			rc = copy_extent(memory, inner);
-	return rc;
-}
-
-int memory_load(struct memory *memory)
-{
-	const struct extent_map *map = map_of(memory);
-	size_t mappings = 0;
-	int rc = 0;
-
-	for (size_t i = 0; !rc && i < map->count; i++) {
-		if (!extent_has_data(&map->extent[i]))
-			continue;
-		if (map->extent[i].count >= MEMORY_SHORTEST_MAPPING &&
-		    mappings++ < MAX_LOAD_MAPPINGS)
-			rc = load_span(memory, &i);
-		else
-			rc = copy_extent(memory, &map->extent[i]);
-	}
-	return rc;
 }
 
 void memory_release(struct memory *memory, struct page_run pages)
@@ -144,7 +87,7 @@ static int list_changes(struct memory *memory, struct extent_map *changes)
 		list_clean_pages(memory, changes, run.first);
 		for (uint64_t page = run.first; page < run.first + run.count; page++) {
 			if (page >= extent_end(&old))
-				old = extents_at(map_of(memory), page, UINT32_MAX);
+				old = extents_at(memory_map_of(memory), page, UINT32_MAX);
 
 			bool surely_written =
 				extent_has_data(&old) && pageset_has(&memory->sealed, page);
@@ -161,8 +104,27 @@ static int list_changes(struct memory *memory, struct extent_map *changes)
 				extents_append(changes, 1, 0, stored++);
 		}
 	}
-	list_clean_pages(memory, changes, map_of(memory)->pages);
+	list_clean_pages(memory, changes, memory_map_of(memory)->pages);
 	return changes->failed ? -ENOMEM : 0;
+}
+
+void memory_list_touched(struct memory *memory, bool only_changed, struct buf *list)
+{
+	uint64_t listed = 0;
+
+	for (struct page_run run = {0}; pageset_next(&memory->ram->dirty, &run);) {
+		for (uint64_t page = run.first; page < run.first + run.count; page++) {
+			struct extent old = extents_at(memory_map_of(memory), page, page + 1);
+			const uint8_t *before =
+				only_changed ? stored_page(memory, &old, page) : NULL;
+
+			if (before && !memcmp(page_at(memory, page), before, PAGE_BYTES))
+				continue;
+			page_list_append(list, (struct page_run){page, 1});
+			if (++listed > WORKING_SET_MAX_PAGES)
+				return;
+		}
+	}
 }
 
 static int bridge_gaps(struct extent_map *changes)
@@ -234,7 +196,7 @@ int memory_seal(struct memory *memory, int fd, struct extent_map *changes)
 {
 	int rc = list_changes(memory, changes);
 
-	if (!rc && map_of(memory)->count == 1)
+	if (!rc && memory_map_of(memory)->count == 1)
 		rc = bridge_gaps(changes);
 
 	uint64_t pages = extents_data_pages(changes);
@@ -267,7 +229,7 @@ void memory_commit(struct memory *memory)
 
 void memory_mark_differences(struct memory *memory, const struct content *target)
 {
-	for (uint64_t page = 0, count; page < map_of(memory)->pages; page += count) {
+	for (uint64_t page = 0, count; page < memory_map_of(memory)->pages; page += count) {
 		bool same;
 
 		count = content_compare(&memory->view->content, target, SPACE_MEMORY, page, &same);
@@ -278,7 +240,8 @@ void memory_mark_differences(struct memory *memory, const struct content *target
 
 static int revert_extent(struct memory *memory, const struct extent *extent)
 {
-	if (extent->count >= SHORTEST_REMAP && !map_extent(memory, extent, extent_end(extent)))
+	if (extent->count >= SHORTEST_REMAP &&
+	    !memory_map_extent(memory, extent, extent_end(extent)))
 		return 0;
 	for (uint64_t page = extent->first; page < extent_end(extent); page++) {
 		const uint8_t *wanted = stored_page(memory, extent, page);
@@ -298,7 +261,7 @@ int memory_revert(struct memory *memory)
 		pageset_add(&memory->ram->dirty, run.first, run.count);
 	for (struct page_run run = {0}; pageset_next(&memory->ram->dirty, &run);) {
 		for (uint64_t page = run.first, end = page + run.count; page < end;) {
-			struct extent part = extents_at(map_of(memory), page, end);
+			struct extent part = extents_at(memory_map_of(memory), page, end);
 			int rc = revert_extent(memory, &part);
 
 			if (rc)

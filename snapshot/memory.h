@@ -1,5 +1,5 @@
 /*
- * Guest RAM as a private top over a view: loading it, sealing what changed, and undoing that.
+ * Guest RAM as a private top over a view: sealing what changed, and undoing that.
  * The guest must be stopped, and KVM's log merged into ram->dirty, for all but memory_release.
  */
 #pragma once
@@ -21,8 +21,11 @@ struct memory {
 MUST_CHECK int memory_init(struct memory *memory, struct ram *ram, struct view *view);
 void memory_fini(struct memory *memory);
 
-/* Fills untouched RAM from the view. */
-MUST_CHECK int memory_load(struct memory *memory);
+const struct extent_map *memory_map_of(const struct memory *memory);
+/* Maps the pages from the extent's first up to `end`, as if it went on that far. */
+MUST_CHECK int memory_map_extent(struct memory *memory, const struct extent *extent, uint64_t end);
+/* ram->dirty as a page list, which stops once it is too long to be sound. The guest may run. */
+void memory_list_touched(struct memory *memory, bool only_changed, struct buf *list);
 
 /* Frees pages that the guest does not use. Merge KVM's log first, or they are read again later. */
 void memory_release(struct memory *memory, struct page_run pages);
@@ -35,6 +38,3 @@ void memory_commit(struct memory *memory);
 /* Rollback, in two steps: before the view switches to `target`, and after. */
 void memory_mark_differences(struct memory *memory, const struct content *target);
 MUST_CHECK int memory_revert(struct memory *memory);
-
-/* Extents shorter than this are copied by memory_load; a mapping each would cost more. */
-#define MEMORY_SHORTEST_MAPPING 4

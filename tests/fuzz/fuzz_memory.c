@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "snapshot/memory.h"
+#include "snapshot/restore.h"
 #include "tests/fuzz/fuzz.h"
 
 #define PAGES (MIB / PAGE_BYTES)
@@ -61,7 +61,8 @@ void fuzz_one(struct slice input)
 
 	build_view(&view, input);
 	check(!ram_init(&ram, &(struct ram_layout){1, {{{0}, MIB}}}, &err));
-	check(!memory_init(&memory, &ram, &view) && !memory_load(&memory));
+	check(!memory_init(&memory, &ram, &view) &&
+	      !restore_memory(&memory, &(struct working_set){0}));
 	for (uint64_t page = 0; page < PAGES; page++) {
 		struct extent at = extents_at(&view.content.map[SPACE_MEMORY], page, page + 1);
 

@@ -108,7 +108,7 @@ static int start(struct rig **out, struct manifest *source)
 	if (!rc)
 		rc = take_handover(&handover, &received);
 	if (!rc)
-		rc = live_init(&rig->live, &rig->ram, &received.content, &handover.fds, &rig_err);
+		rc = live_init(&rig->live, &rig->ram, &received, &handover.fds, &rig_err);
 	if (rc)
 		rig_destroy(rig);
 	*out = rc ? NULL : rig;

@@ -49,6 +49,7 @@ static const struct allowed_call io_thread[] = {
 	ANY(readv), ANY(writev),		/* the tap */
 	ANY(pread64), ANY(pwritev),		/* layers */
 	ANY(fallocate), ANY(ftruncate), ANY(fstatfs),
+	IF_BITS(mprotect, 2, PROT_EXEC, 0),	/* recording a working set; workers' stacks */
 	IF(madvise, 2, MADV_POPULATE_WRITE), IF(madvise, 2, MADV_RANDOM),
 	IF(madvise, 2, MADV_DONTNEED),		/* the balloon */
 	END,
@@ -63,7 +64,7 @@ static const struct allowed_call with_io_uring[] = {
 static const struct allowed_call with_epoll[] = {
 	/* Threads for file I/O, but no process. */
 	IF_BITS(clone, 0, CLONE_THREAD | NEW_NAMESPACES, CLONE_THREAD),
-	IF_BITS(mprotect, 2, PROT_EXEC, 0), IF(madvise, 2, GUARD_INSTALL),
+	IF(madvise, 2, GUARD_INSTALL),
 	ANY(set_robust_list), ANY(rseq), ANY(exit),
 	ANY(preadv), ANY(fdatasync),
 	END,

@@ -15,6 +15,9 @@ MUST_CHECK int checkpoint_release(struct checkpoint *checkpoint, struct err *err
 MUST_CHECK int checkpoint_undo(struct checkpoint *checkpoint, struct err *err);
 
 /* Returns once the guest has woken up in the snapshot `name`. */
+/* For a guest that has booted and been checkpointed: records the template's working set. */
+MUST_CHECK int checkpoint_rehearse(struct sandbox *sandbox, struct err *err);
+
 MUST_CHECK int sandbox_rollback(struct sandbox *sandbox, const char *name, struct err *err);
 
 /* Hears of each child: the sandbox, which is closed afterwards, or why it did not start. */

@@ -159,6 +159,8 @@ static int boot(const struct template *template, struct client *client, struct e
 	rc = warm_up(&sandbox, err);
 	if (!rc)
 		rc = checkpoint_take(&sandbox, NULL, HOLD_NONE, &checkpoint, err);
+	if (!rc)
+		rc = checkpoint_rehearse(&sandbox, err);
 	ignore_failure(sandbox_remove(&sandbox, &ignored));
 	return rc;
 }

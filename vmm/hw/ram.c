@@ -93,6 +93,14 @@ int ram_remap(struct ram *ram, struct page_run pages, int fd, uint64_t file_page
 	return at == MAP_FAILED ? -errno : 0;
 }
 
+int ram_unmap_from_guest(struct ram *ram, struct err *err)
+{
+	if (mprotect(ram->host, ram->size, PROT_READ) ||
+	    mprotect(ram->host, ram->size, PROT_READ | PROT_WRITE))
+		return err_sys(err, errno, "cannot protect the guest's memory");
+	return 0;
+}
+
 void ram_drop(struct ram *ram, struct page_run pages)
 {
 	madvise(ram->host + pages.first * PAGE_BYTES, pages.count * PAGE_BYTES, MADV_DONTNEED);

@@ -57,5 +57,7 @@ static inline uint64_t ram_page_of(const struct ram *ram, const void *host)
 
 /* Replace pages with a private view of a file, or with zeros (fd -1), freeing what was there. */
 MUST_CHECK int ram_remap(struct ram *ram, struct page_run pages, int fd, uint64_t file_page);
+/* Has KVM forget its mappings, so that its log shows every page that the guest then touches. */
+MUST_CHECK int ram_unmap_from_guest(struct ram *ram, struct err *err);
 /* Frees pages with no new mapping. They get back what the old one has, and so count as dirty. */
 void ram_drop(struct ram *ram, struct page_run pages);

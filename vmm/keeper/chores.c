@@ -11,6 +11,7 @@
 #include "snapshot/collect.h"
 #include "snapshot/compact.h"
 #include "snapshot/flush.h"
+#include "snapshot/revision.h"
 #include "vmm/base/fd.h"
 #include "vmm/keeper/state.h"
 
@@ -54,6 +55,13 @@ void chores_note_checkpoint(struct keeper *keeper)
 	}
 }
 
+void chores_note_learned(struct keeper *keeper, const struct buf *pages)
+{
+	buf_append(&keeper->chores.learned, pages->data, pages->len);
+	keeper->chores.learned_of = keeper->chain.head.id;
+	schedule(keeper, CHORE_FLUSH);
+}
+
 /*
  * A failure here loses nothing. A snapshot stays usable until the host restarts, and `vmm gc` and
  * `vmm snapshot --sync` try to flush it again, and report.
@@ -69,8 +77,14 @@ static void log_failure(struct keeper *keeper, int rc, struct err *err)
 static void flush_snapshots(struct keeper *keeper)
 {
 	const struct buf *ids = &keeper->chores.unflushed;
+	const struct working_set set = {.learned = keeper->chores.learned};
 	struct err err;
 
+	if (set.learned.len)
+		log_failure(keeper,
+			    snapshot_note_working_set(keeper->store, keeper->chores.learned_of,
+						      &set, &err),
+			    &err);
 	for (size_t at = 0; at < ids->len; at += sizeof(uint64_t)) {
 		uint64_t id;
 
@@ -118,7 +132,7 @@ static void mark_as_taken(struct keeper *keeper, enum chore chore)
 		chores->to_compact = 0;
 		return;
 	}
-	chores->unflushed.len = 0;
+	chores->unflushed.len = chores->learned.len = 0;
 	if (is_time_to_collect(chores))
 		chores->checkpoints_since_collection = 0;
 }

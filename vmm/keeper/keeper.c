@@ -106,6 +106,8 @@ static void drop_finished_links(struct keeper *keeper)
 		keeper->link[i] = keeper->link[--keeper->link_count];
 		if (link->is_activity)
 			keeper->idle_since_ns = monotonic_ns();
+		if (link->tally.command)
+			keeper_learn_working_set(keeper);
 		keeper_release_hold(keeper, link);
 		link_destroy(link);
 		i = 0; /* undoing a hold can finish others */

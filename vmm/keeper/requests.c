@@ -265,6 +265,7 @@ static const struct request_kind {
 	{CONTROL_PUBLISH, false, false, 1 << CONTROL_HOST_PORT | 1 << CONTROL_PORT, serve_publish},
 	{CONTROL_UNPUBLISH, false, false, 1 << CONTROL_HOST_PORT, serve_unpublish},
 	{CONTROL_DIAL, true, false, 1 << CONTROL_PORT, serve_dial},
+	{CONTROL_REHEARSE, true, false, 0, serve_rehearse},
 	{FRAME_OK, false, true, 0, serve_keep},
 };
 

@@ -106,6 +106,7 @@ static int send_handover(struct keeper *keeper, uint16_t type, struct handover *
 
 	put_bytes(&fields, MONITOR_MANIFEST, handover->manifest.data, handover->manifest.len);
 	put_u64(&fields, MONITOR_SAME_BYTES, same_bytes);
+	put_u64(&fields, MONITOR_UNMAP, keeper->launch->boot && keeper->rehearsal.runs == 1);
 	return keeper_send(keeper, type, &fields, &handover->fds, err);
 }
 

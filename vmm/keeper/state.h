@@ -44,9 +44,16 @@ struct worker {
 
 struct chores {
 	struct buf unflushed; /* snapshot ids */
-	uint64_t to_compact;  /* the newest snapshot that needs it, or 0 */
+	struct buf learned;   /* pages for the working set of `learned_of` */
+	uint64_t learned_of;
+	uint64_t to_compact; /* the newest snapshot that needs it, or 0 */
 	unsigned checkpoints_since_collection;
 	struct worker worker[CHORE_COUNT];
+};
+
+struct rehearsal {
+	unsigned runs;
+	struct buf touched;
 };
 
 struct limits {
@@ -76,6 +83,7 @@ struct keeper {
 	struct monitor_process monitor;
 	struct console_log console;
 	struct chores chores;
+	struct rehearsal rehearsal;
 	struct limits limits;
 	struct audit audit;
 	struct network network;
@@ -140,6 +148,12 @@ MUST_CHECK int keeper_snapshot(struct keeper *keeper, const char *name, struct e
 MUST_CHECK int keeper_rollback(struct keeper *keeper, const char *reference, struct err *err);
 MUST_CHECK int keeper_pause(struct keeper *keeper, struct err *err);
 
+/* working_set.c */
+MUST_CHECK int serve_rehearse(struct keeper *keeper, struct link *link, struct fields *in,
+			      struct err *err);
+/* Call it when a command has ended. A snapshot learns from its first clone's first. */
+void keeper_learn_working_set(struct keeper *keeper);
+
 /* confine.c */
 MUST_CHECK int keeper_confine(struct keeper *keeper, struct err *err);
 
@@ -156,6 +170,7 @@ MUST_CHECK int limits_update(struct keeper *keeper, struct fields *in, struct er
 
 /* chores.c */
 void chores_note_checkpoint(struct keeper *keeper);
+void chores_note_learned(struct keeper *keeper, const struct buf *pages);
 void chores_start(struct keeper *keeper, enum chore chore);
 void chores_reap(struct keeper *keeper, enum chore chore);
 /* Does what is left, in this process. */

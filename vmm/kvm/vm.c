@@ -7,6 +7,13 @@
 
 #include "vmm/kvm/arch.h"
 
+/* KVM_PRE_FAULT_MEMORY, of Linux 6.11, spelled out for older headers. */
+struct pre_fault {
+	uint64_t address, size, flags, padding[5];
+};
+
+#define PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, struct pre_fault)
+
 int kvm_call(int fd, unsigned long request, const char *name, const void *argument, struct err *err)
 {
 	int result;
@@ -113,6 +120,22 @@ int vm_attach(struct vm *vm, struct device_place place, bus_handler_fn *handle, 
 			    (struct bus_range){place.address, place.size, handle, device});
 
 	return rc ? err_sys(err, rc, "cannot attach a device") : 0;
+}
+
+bool vm_prefault(struct vm *vm, struct page_run pages)
+{
+	uint64_t start = pages.first * PAGE_BYTES, end = start + pages.count * PAGE_BYTES;
+	uint64_t offset = 0;
+
+	for (size_t i = 0; i < vm->ram->layout.count; offset += vm->ram->layout.region[i++].size) {
+		const struct ram_region *region = &vm->ram->layout.region[i];
+		uint64_t from = max_u64(start, offset), to = min_u64(end, offset + region->size);
+		struct pre_fault range = {region->start.value + from - offset, to - from, 0, {0}};
+
+		if (from < to && ioctl(vm->vcpu[0].fd, PRE_FAULT_MEMORY, &range))
+			return false;
+	}
+	return true;
 }
 
 int vm_collect_dirty(struct vm *vm, struct err *err)

@@ -80,6 +80,8 @@ bool vm_is_paused(struct vm *vm);
 void vm_set_end(struct vm *vm, enum vm_end end, const char *detail);
 enum vm_end vm_get_end(struct vm *vm);
 
+/* Maps pages ahead of the guest's faults, before its threads start. False if KVM cannot. */
+bool vm_prefault(struct vm *vm, struct page_run pages);
 /* Moves KVM's log of the guest's writes into ram->dirty. */
 MUST_CHECK int vm_collect_dirty(struct vm *vm, struct err *err);
 

@@ -79,7 +79,7 @@ static int fill_memory(struct monitor *monitor, struct request *start, struct ma
 	if (manifest->arch[0] && strcmp(manifest->arch, machine_arch) != 0)
 		return err_set(err, ENOTSUP, "it is for %s, and this host is %s", manifest->arch,
 			       machine_arch);
-	return live_init(&monitor->live, &monitor->ram, &manifest->content, &start->fds, err);
+	return live_init(&monitor->live, &monitor->ram, manifest, &start->fds, err);
 }
 
 int monitor_build(struct monitor *monitor, struct request *start, struct phases *phases,
@@ -118,8 +118,12 @@ int monitor_build(struct monitor *monitor, struct request *start, struct phases 
 	phase_end(phases, PHASE_DEVICES);
 	if (rc)
 		return rc;
-	if (!boots)
-		return monitor_load(monitor, buf_slice(&manifest.machine), err);
-	virtio_net_set_rate(monitor->device[SLOT_NET], monitor->net_rate);
-	return vm_boot(&monitor->vm, entry, err);
+	if (boots) {
+		virtio_net_set_rate(monitor->device[SLOT_NET], monitor->net_rate);
+		return vm_boot(&monitor->vm, entry, err);
+	}
+	/* After the state, since loading control registers empties KVM's tables. */
+	if (!(rc = monitor_load(monitor, buf_slice(&manifest.machine), err)))
+		monitor_prefault(monitor, &manifest.working_set);
+	return rc;
 }

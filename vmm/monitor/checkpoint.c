@@ -96,6 +96,8 @@ int monitor_rollback(struct monitor *monitor, struct request *request, struct er
 	/* From here on a failure would leave a mixture, so it ends the sandbox. */
 	rc = live_rollback(&monitor->live, &target.content, &request->fds,
 			   get_u64(&request->in, MONITOR_SAME_BYTES), err);
+	if (!rc && get_u64(&request->in, MONITOR_UNMAP))
+		rc = ram_unmap_from_guest(&monitor->ram, err);
 	if (!rc)
 		rc = monitor_load(monitor, buf_slice(&target.machine), err);
 	if (rc)

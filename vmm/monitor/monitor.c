@@ -44,6 +44,8 @@ static int handle(struct monitor *monitor, uint16_t type, struct request *reques
 		return 0;
 	case MONITOR_PLUG:
 		return monitor_plug(monitor, request, err);
+	case MONITOR_TOUCHED:
+		return monitor_report_touched(monitor, request, err);
 	case MONITOR_SPARE:
 		monitor_take_spare(monitor, request);
 		return 0;

@@ -73,6 +73,11 @@ MUST_CHECK int monitor_commit(struct monitor *monitor, struct request *request, 
 MUST_CHECK int monitor_abort(struct monitor *monitor, struct request *request, struct err *err);
 MUST_CHECK int monitor_rollback(struct monitor *monitor, struct request *request, struct err *err);
 
+/* working_set.c */
+void monitor_prefault(struct monitor *monitor, const struct working_set *expected);
+MUST_CHECK int monitor_report_touched(struct monitor *monitor, struct request *request,
+				      struct err *err);
+
 /* channel.c. A keeper that has gone is noticed when reading, so these report nothing. */
 void monitor_send(uint16_t type, const struct buf *payload);
 void monitor_send_error(int code, const struct err *err);

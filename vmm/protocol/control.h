@@ -10,6 +10,9 @@
 /* The most TAG_DENIED that a keeper adds to an AGENT_EXIT: the latest that differ. */
 #define CONTROL_MAX_DENIED 64
 
+/* Each is a CONTROL_REHEARSE and a command. One more CONTROL_REHEARSE follows the last. */
+#define REHEARSALS 2
+
 enum control_frame {
 	CONTROL_STATUS = 0x100,
 	CONTROL_REMOVE = 0x101,
@@ -23,6 +26,7 @@ enum control_frame {
 	CONTROL_PUBLISH = 0x109,
 	CONTROL_UNPUBLISH = 0x10a,
 	CONTROL_DIAL = 0x10b,
+	CONTROL_REHEARSE = 0x180, /* for vmm's own use; see vmm/keeper/working_set.c */
 };
 
 enum control_tag {

@@ -28,8 +28,10 @@ enum monitor_frame {
 	MONITOR_CHECKPOINT,
 	MONITOR_COMMIT, /* MANIFEST; a handover's descriptors */
 	MONITOR_ABORT,  /* the top, if it was sealed */
-	/* MANIFEST, SAME_BYTES; a handover's descriptors. FRAME_ERROR means nothing was touched. */
+	/* MANIFEST, SAME_BYTES, UNMAP; a handover's descriptors. FRAME_ERROR means nothing was
+	 * touched. */
 	MONITOR_ROLLBACK,
+	MONITOR_TOUCHED, /* ONLY_CHANGED; replies with PAGES, since the last start or rollback */
 	/* DISK_BYTES, DISK_RATE, NET_RATE, BALLOON_PAGES, which MONITOR_START may have too. */
 	MONITOR_LIMITS,
 	MONITOR_USAGE, /* replies with BALLOON_PAGES, and the byte counts of disk and network */
@@ -70,6 +72,9 @@ enum monitor_tag {
 	MONITOR_DISK_CHANGES,
 	MONITOR_TOP_SEALED,
 	MONITOR_SAME_BYTES,
+	MONITOR_UNMAP,
+	MONITOR_ONLY_CHANGED,
+	MONITOR_PAGES,
 	MONITOR_END,
 	MONITOR_DISK_RATE,
 	MONITOR_BALLOON_PAGES,
