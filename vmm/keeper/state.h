@@ -53,6 +53,7 @@ struct chores {
 
 struct rehearsal {
 	unsigned runs;
+	uint64_t commands; /* that have ended, in any sandbox */
 	struct buf touched;
 };
 

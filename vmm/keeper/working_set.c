@@ -75,7 +75,7 @@ void keeper_learn_working_set(struct keeper *keeper)
 	struct working_set set = {0};
 	uint64_t pages = 0;
 	struct err ignored; /* it is only a hint */
-	bool is_first = !keeper->rehearsal.runs++;
+	bool is_first = !keeper->rehearsal.commands++;
 
 	if (!is_first || keeper->launch->is_internal || !head->name[0] ||
 	    head->working_set.learned.len || keeper->chain.has_moved ||
