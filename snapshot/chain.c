@@ -62,7 +62,7 @@ static void take_as_head(struct chain *chain, struct manifest *manifest)
 static int hand_over(const struct chain *chain, const struct manifest *manifest,
 		     struct handover *handover, struct err *err)
 {
-	manifest_encode(manifest, &handover->manifest);
+	manifest_encode_unsummed(manifest, &handover->manifest);
 	if (handover->manifest.failed)
 		return err_sys(err, ENOMEM, "cannot encode a manifest");
 	return view_open_missing(chain->store, &chain->head.content, &manifest->content,

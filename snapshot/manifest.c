@@ -78,7 +78,7 @@ static void encode_content(const struct content *content, struct buf *out)
 	}
 }
 
-void manifest_encode(const struct manifest *manifest, struct buf *out)
+void manifest_encode_unsummed(const struct manifest *manifest, struct buf *out)
 {
 	uint8_t header[HEADER_BYTES] = MAGIC;
 
@@ -108,6 +108,13 @@ void manifest_encode(const struct manifest *manifest, struct buf *out)
 	put_buf(out, MANIFEST_PAGES_WRITTEN, &manifest->working_set.written);
 	put_buf(out, MANIFEST_PAGES_LEARNED, &manifest->working_set.learned);
 	out->failed |= out->len - body > MANIFEST_MAX_BYTES - HEADER_BYTES;
+}
+
+void manifest_encode(const struct manifest *manifest, struct buf *out)
+{
+	size_t body = out->len + HEADER_BYTES;
+
+	manifest_encode_unsummed(manifest, out);
 	if (!out->failed)
 		store_le32(out->data + body - 4,
 			   (uint32_t)crc32_z(0, out->data + body, out->len - body));
@@ -182,7 +189,7 @@ static bool decode_body(struct manifest *manifest, struct slice body)
 			    manifest_bytes(manifest, SPACE_DISK), &ignored);
 }
 
-int manifest_decode(struct manifest *manifest, struct slice bytes, struct err *err)
+static int decode(struct manifest *manifest, struct slice bytes, bool is_summed, struct err *err)
 {
 	*manifest = (struct manifest){0};
 	if (bytes.len < HEADER_BYTES || memcmp(bytes.data, MAGIC, MAGIC_BYTES) != 0)
@@ -196,13 +203,24 @@ int manifest_decode(struct manifest *manifest, struct slice bytes, struct err *e
 			       "its format is version %" PRIu32 ", newer than this vmm's %d "
 			       "(upgrade vmm)",
 			       version, MANIFEST_VERSION);
-	if (!version || load_le32(bytes.data + HEADER_BYTES - 4) != crc32_z(0, body.data, body.len))
+	if (!version || (is_summed && load_le32(bytes.data + HEADER_BYTES - 4) !=
+					      crc32_z(0, body.data, body.len)))
 		return err_set(err, EBADMSG, "its manifest is damaged: the checksum is wrong");
 	if (!decode_body(manifest, body)) {
 		manifest_free(manifest);
 		return err_set(err, EBADMSG, "its manifest is damaged: a field is out of range");
 	}
 	return 0;
+}
+
+int manifest_decode(struct manifest *manifest, struct slice bytes, struct err *err)
+{
+	return decode(manifest, bytes, true, err);
+}
+
+int manifest_decode_unsummed(struct manifest *manifest, struct slice bytes, struct err *err)
+{
+	return decode(manifest, bytes, false, err);
 }
 
 uint64_t new_id(void)

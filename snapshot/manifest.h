@@ -47,6 +47,11 @@ void manifest_encode(const struct manifest *manifest, struct buf *out);
 /* Checks everything but `machine`. -EBADMSG if damaged, -EPROTONOSUPPORT if newer. */
 MUST_CHECK int manifest_decode(struct manifest *manifest, struct slice bytes, struct err *err);
 
+/* The same without the checksum, for one that only crosses a socket. */
+void manifest_encode_unsummed(const struct manifest *manifest, struct buf *out);
+MUST_CHECK int manifest_decode_unsummed(struct manifest *manifest, struct slice bytes,
+					struct err *err);
+
 /* Starts `child`, with a fresh id and no content, as the next snapshot after `parent`. */
 void manifest_begin_child(struct manifest *child, const struct manifest *parent);
 

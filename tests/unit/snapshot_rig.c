@@ -83,7 +83,7 @@ static const void *page_of(uint32_t stamp)
 
 static int take_handover(struct handover *handover, struct manifest *manifest)
 {
-	return manifest_decode(manifest, buf_slice(&handover->manifest), &rig_err);
+	return manifest_decode_unsummed(manifest, buf_slice(&handover->manifest), &rig_err);
 }
 
 static int start(struct rig **out, struct manifest *source)

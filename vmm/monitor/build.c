@@ -73,7 +73,7 @@ static int fill_memory(struct monitor *monitor, struct request *start, struct ma
 	monitor->is_sandbox = has_field(&start->in, MONITOR_MANIFEST);
 	if (rc || !monitor->is_sandbox)
 		return rc;
-	rc = manifest_decode(manifest, get_bytes(&start->in, MONITOR_MANIFEST), err);
+	rc = manifest_decode_unsummed(manifest, get_bytes(&start->in, MONITOR_MANIFEST), err);
 	if (rc)
 		return rc;
 	if (manifest->arch[0] && strcmp(manifest->arch, machine_arch) != 0)

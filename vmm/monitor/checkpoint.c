@@ -58,7 +58,8 @@ int monitor_checkpoint(struct monitor *monitor, struct request *request, struct 
 int monitor_commit(struct monitor *monitor, struct request *request, struct err *err)
 {
 	SCOPED_MANIFEST manifest = {0};
-	int rc = manifest_decode(&manifest, get_bytes(&request->in, MONITOR_MANIFEST), err);
+	int rc =
+		manifest_decode_unsummed(&manifest, get_bytes(&request->in, MONITOR_MANIFEST), err);
 
 	if (!rc)
 		rc = live_commit(&monitor->live, &manifest.content, &request->fds, err);
@@ -80,7 +81,7 @@ int monitor_rollback(struct monitor *monitor, struct request *request, struct er
 {
 	SCOPED_MANIFEST target = {0};
 	struct slice vm_state;
-	int rc = manifest_decode(&target, get_bytes(&request->in, MONITOR_MANIFEST), err);
+	int rc = manifest_decode_unsummed(&target, get_bytes(&request->in, MONITOR_MANIFEST), err);
 
 	if (!rc)
 		rc = monitor_find_vm_state(buf_slice(&target.machine), &vm_state, err);
