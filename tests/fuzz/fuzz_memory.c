@@ -54,6 +54,7 @@ static void build_view(struct view *view, struct slice input)
 
 void fuzz_one(struct slice input)
 {
+	struct working_set expected = {0};
 	struct view view = {0};
 	struct memory memory;
 	struct ram ram;
@@ -61,8 +62,9 @@ void fuzz_one(struct slice input)
 
 	build_view(&view, input);
 	check(!ram_init(&ram, &(struct ram_layout){1, {{{0}, MIB}}}, &err));
-	check(!memory_init(&memory, &ram, &view) &&
-	      !restore_memory(&memory, &(struct working_set){0}));
+	page_list_append(&expected.written, (struct page_run){input.len % PAGES, 1});
+	check(!memory_init(&memory, &ram, &view) && !restore_memory(&memory, &expected));
+	working_set_free(&expected);
 	for (uint64_t page = 0; page < PAGES; page++) {
 		struct extent at = extents_at(&view.content.map[SPACE_MEMORY], page, page + 1);
 
