@@ -14,7 +14,7 @@ $(BUILD)/obj/probe/%.o: %
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(FREESTANDING) -MMD -MP -c $< -o $@
 
-$(BUILD)/obj/probe/probe.ld: $(PROBE)/probe.lds $(PROBE)/layout.h
+$(BUILD)/obj/probe/probe.ld: $(PROBE)/probe.lds tools/bench/probe_layout.h
 	@mkdir -p $(@D)
 	$(CC) -I. -E -P -x c $< -o $@
 

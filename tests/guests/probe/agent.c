@@ -1,6 +1,6 @@
 /* As much of the agent protocol as a start needs, and two commands: `true` and `dirty PAGES`. */
-#include "tests/guests/probe/layout.h"
 #include "tests/guests/probe/probe.h"
+#include "tools/bench/probe_layout.h"
 
 #define EXIT_NOT_FOUND 127
 

@@ -1,4 +1,4 @@
-#include "tests/guests/probe/layout.h"
+#include "tools/bench/probe_layout.h"
 
 ENTRY(_start)
 

@@ -1,9 +1,10 @@
 /*
- * probe-floor MEMORY PAGES [LAYER ADDRESS BYTES OFFSET]...
+ * probe-floor LOGGED MEMORY PAGES [LAYER ADDRESS BYTES OFFSET]...
  *
  * The least that a restore could do: fork into the monitor's namespaces, map the layers of the
  * probe guest's snapshot, and have a VM dirty PAGES pages there. It exits as soon as it has the
- * guest's result, and its child takes the teardown.
+ * guest's result, and its child takes the teardown. If LOGGED is 1, KVM logs the guest's
+ * writes, as it must for a checkpoint.
  */
 #include <err.h>
 #include <fcntl.h>
@@ -21,13 +22,19 @@
 #include "tests/guests/probe/x86_64/machine.h"
 
 #define PAGE_BYTES 4096
-#define FIRST_MAPPING_WORD 3
 #define MAPPING_WORDS 4
 #define NAMESPACES                                                                                 \
 	(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS |                \
 	 CLONE_NEWCGROUP | CLONE_NEWNET)
 
 #define MUST(call) must((long)(call), #call)
+
+enum {
+	LOGGED_WORD = 1,
+	MEMORY_WORD,
+	PAGES_WORD,
+	FIRST_MAPPING_WORD,
+};
 
 static long must(long result, const char *call)
 {
@@ -96,8 +103,9 @@ static void enter_ring_3(int vcpu, uint64_t pages)
 /* Returns the sum of the pages' counters. */
 static uint64_t run_guest(int kvm, char **argv)
 {
-	uint64_t bytes = number(argv[1]), pages = number(argv[2]), sum = 0;
+	uint64_t bytes = number(argv[MEMORY_WORD]), pages = number(argv[PAGES_WORD]), sum = 0;
 	struct kvm_userspace_memory_region slot = {
+		.flags = number(argv[LOGGED_WORD]) ? KVM_MEM_LOG_DIRTY_PAGES : 0,
 		.memory_size = bytes,
 		.userspace_addr = (uintptr_t)map_memory(bytes, pages, argv + FIRST_MAPPING_WORD),
 	};
@@ -125,7 +133,7 @@ int main(int argc, char **argv)
 
 	if (argc < FIRST_MAPPING_WORD || (argc - FIRST_MAPPING_WORD) % MAPPING_WORDS)
 		errx(EXIT_FAILURE,
-		     "usage: probe-floor MEMORY PAGES [LAYER ADDRESS BYTES OFFSET]...");
+		     "usage: probe-floor LOGGED MEMORY PAGES [LAYER ADDRESS BYTES OFFSET]...");
 	MUST(pipe(result));
 	if (!MUST(syscall(SYS_clone, NAMESPACES | SIGCHLD, NULL, NULL, NULL, 0))) {
 		close(STDOUT_FILENO); /* or whoever reads it would wait for the teardown */
@@ -136,7 +144,7 @@ int main(int argc, char **argv)
 	close(result[1]);
 	MUST(read(result[0], &sum, sizeof(sum)));
 	/* The snapshot has each counter at 1 or more, which fresh memory would not. */
-	if (sum < 2 * number(argv[2]))
+	if (sum < 2 * number(argv[PAGES_WORD]))
 		errx(EXIT_FAILURE, "the guest did not dirty the snapshot's pages");
 	return 0;
 }

@@ -1,7 +1,7 @@
 /* The probe's use of the x86-64 machine. Assembly includes it too. */
 #pragma once
 
-#include "tests/guests/probe/layout.h"
+#include "tools/bench/probe_layout.h"
 
 #define SELECTOR_KERNEL_CODE 0x10
 #define SELECTOR_USER_DATA 0x2b
