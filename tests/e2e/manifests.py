@@ -1,5 +1,7 @@
 """Reads and edits a snapshot's manifest, to make states that this host would never save."""
 
+import fcntl
+import os
 import struct
 import zlib
 
@@ -32,13 +34,24 @@ class Manifest:
         return value
 
     def __setitem__(self, tags, value):
-        old = self.path.read_bytes()
-        body = replaced(old[HEADER_BYTES:], tags, value)
-        self.overwrite(old[: HEADER_BYTES - 4] + struct.pack("<I", zlib.crc32(body)) + body)
+        with self.locked() as file:
+            old = file.read()
+            body = replaced(old[HEADER_BYTES:], tags, value)
+            self.overwrite(old[: HEADER_BYTES - 4] + struct.pack("<I", zlib.crc32(body)) + body)
+
+    def locked(self):
+        """As a keeper takes it, which may be about to flush it or to add to its working set."""
+        while True:
+            file = self.path.open("rb")
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if os.path.samestat(os.fstat(file.fileno()), self.path.stat()):
+                return file
+            file.close()
 
     def overwrite(self, content):
-        self.path.unlink()
-        self.path.write_bytes(content)
+        edited = self.path.with_name("edited")
+        edited.write_bytes(content)
+        edited.replace(self.path)
 
     def msrs(self):
         return dict(struct.iter_unpack("<IQ", self[MSRS]))
