@@ -15,16 +15,6 @@
 
 const uint8_t zero_page[PAGE_BYTES] __attribute__((aligned(64)));
 
-void page_copy(uint8_t *to, const uint8_t *from)
-{
-	size_t len = PAGE_BYTES;
-
-	/* Given the size, the compiler would inline a string move, and not the C library's vectors.
-	 */
-	__asm__("" : "+r"(len));
-	memcpy(to, from, len);
-}
-
 int layer_create(const struct store *store, uint64_t id, struct err *err)
 {
 	int fd = openat(store->dir, store_id_path("layers", id, "").text,

@@ -5,8 +5,6 @@
 
 extern const uint8_t zero_page[PAGE_BYTES];
 
-void page_copy(uint8_t *to, const uint8_t *from);
-
 static inline bool page_is_zero(const void *page)
 {
 	return !memcmp(page, zero_page, PAGE_BYTES);

@@ -179,8 +179,8 @@ static int store_changes(struct memory *memory, int fd, const struct extent_map 
 		struct extent rest = changes->extent[i];
 
 		for (; extent_has_data(&rest) && rest.count && rest.file_page < first; rest.count--)
-			page_copy(memory->spare.mapping + rest.file_page++ * PAGE_BYTES,
-				  page_at(memory, rest.first++));
+			memcpy(memory->spare.mapping + rest.file_page++ * PAGE_BYTES,
+			       page_at(memory, rest.first++), PAGE_BYTES);
 		if (extent_has_data(&rest) && rest.count)
 			parts[count++] = (struct iovec){page_at(memory, rest.first),
 							rest.count * PAGE_BYTES};
@@ -250,7 +250,7 @@ static int revert_extent(struct memory *memory, const struct extent *extent)
 			return -errno;
 		/* A page that is right already stays shared. */
 		if (memcmp(page_at(memory, page), wanted, PAGE_BYTES) != 0)
-			page_copy(page_at(memory, page), wanted);
+			memcpy(page_at(memory, page), wanted, PAGE_BYTES);
 	}
 	return 0;
 }

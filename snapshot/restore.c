@@ -3,8 +3,6 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 
-#include "snapshot/layer.h"
-
 /* A process may have 65,530 mappings. Leave most of them to rollbacks and the balloon. */
 #define MAX_MAPPINGS 8192
 /* Reading a gap this short costs a disk less than a second request. */
@@ -110,7 +108,7 @@ static int copy_extents(struct memory *memory, const struct buf *copies)
 		if (from == to)
 			memset(to, 0, extent->count * PAGE_BYTES);
 		for (size_t page = 0; from != to && page < extent->count; page++)
-			page_copy(to + page * PAGE_BYTES, from + page * PAGE_BYTES);
+			memcpy(to + page * PAGE_BYTES, from + page * PAGE_BYTES, PAGE_BYTES);
 	}
 	return 0;
 }
