@@ -12,6 +12,9 @@ INSPECT_TESTS := $(filter $(BUILD)/unit/test_inspect%,$(UNIT_TESTS))
 $(INSPECT_TESTS): $(call sanitized,$(INSPECT_SOURCES) tests/unit/inspect_rig.c)
 $(INSPECT_TESTS): LIBS += $(GATEWAY_LIBS)
 
+$(BUILD)/unit/test_filters: $(call sanitized,tools/seccomp/lists.c)
+$(BUILD)/unit/test_filters: LIBS += -lseccomp
+
 $(BUILD)/unit/%: $(BUILD)/san/tests/unit/%.o $(BUILD)/san/libunit.a
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $(filter %.o,$^) $(filter %.a,$^) -lcmocka $(LIBS) -o $@
