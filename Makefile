@@ -10,6 +10,9 @@ LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -DVMM_VERSION='"$(VERSION)"'
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection -U_FORTIFY_SOURCE \
 	-D_FORTIFY_SOURCE=2
 LINK := -Wl,-z,relro,-z,now,--gc-sections
+# Only where the C library can unpack them: glibc 2.36 and later.
+PACK_RELOCATIONS = $(shell $(CC) -E -dM -include elf.h -x c /dev/null | grep -q DT_RELR && \
+	echo -Wl,-z,pack-relative-relocs)
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -40,9 +43,11 @@ $(LIBRARY): $(call objects,$(LIBRARY_SOURCES))
 	@rm -f $@ && $(AR) qcs $@ $^
 
 # Static, because the dynamic loader would be on the timed path of every command.
-$(BUILD)/bin/vmm: $(call objects,vmm/cli/main.c) $(LIBRARY)
+# Linked from objects, whose order keeps each folder's code together; see the script for why.
+$(BUILD)/bin/vmm: vmm/cli/layout.ld \
+		$(call objects,vmm/cli/main.c $(filter-out guest/%,$(LIBRARY_SOURCES))) $(LIBRARY)
 	@mkdir -p $(@D)
-	$(CC) -static-pie $(LINK) $(LDFLAGS) $^ $(LIBS) -o $@
+	$(CC) -static-pie $(LINK) $(PACK_RELOCATIONS) $(LDFLAGS) -T $^ $(LIBS) -o $@
 
 include $(wildcard guest/*.mk kernel-config/*.mk tools/*/*.mk tests/*.mk)
 

@@ -61,15 +61,16 @@ bool field_next(struct slice *rest, struct field *field)
 
 bool field_next_tagged(struct slice *rest, uint16_t tag, struct slice *value)
 {
+	struct slice ahead = *rest; /* a copy stays in registers */
 	struct field field;
+	bool found = false;
 
-	while (field_next(rest, &field)) {
-		if (field.tag == tag) {
-			*value = field.value;
-			return true;
-		}
-	}
-	return false;
+	while (!found && field_next(&ahead, &field))
+		found = field.tag == tag;
+	if (found)
+		*value = field.value;
+	*rest = ahead;
+	return found;
 }
 
 struct fields fields_of(struct slice record)

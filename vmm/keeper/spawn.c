@@ -66,7 +66,8 @@ static int run_child(void *argument)
 /* Returns the child's id, or a negative errno. */
 static pid_t clone_child(struct child *child, const char *cgroup, int *handle)
 {
-	char stack[CHILD_STACK_BYTES] __attribute__((aligned(16)));
+	/* As a local, it would have every page touched by the guard against stack clashes. */
+	static char stack[CHILD_STACK_BYTES] __attribute__((aligned(16)));
 	int flags = jail_clone_flags(child->waived) | CLONE_PIDFD | CLONE_VFORK;
 
 	if (!cgroup[0]) {

@@ -1,5 +1,6 @@
 /* Creating the devices, and connecting each to the VM and to the keeper. */
 #include <stdio.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "devices/balloon.h"
@@ -174,6 +175,18 @@ static int create_device(struct monitor *monitor, enum slot slot, const struct v
 	}
 }
 
+/* Having KVM signal it waits for SRCU twice, which is not worth it for a device seldom used. */
+static int make_kick_eventfd(struct monitor *monitor, enum slot slot, struct err *err)
+{
+	if (slot != SLOT_RNG && slot != SLOT_BALLOON)
+		return vm_kick_eventfd(&monitor->vm,
+				       machine_slot(slot).address + VIRTIO_NOTIFY_OFFSET, err);
+
+	int fd = eventfd(0, EFD_CLOEXEC);
+
+	return fd < 0 ? err_sys(err, errno, "cannot create an eventfd") : fd;
+}
+
 static int wire_slot(struct monitor *monitor, enum slot slot, struct err *err)
 {
 	struct device_place place = machine_slot(slot);
@@ -182,7 +195,7 @@ static int wire_slot(struct monitor *monitor, enum slot slot, struct err *err)
 	env.irq.fd = vm_irq_eventfd(&monitor->vm, place.irq, err);
 	if (env.irq.fd < 0)
 		return env.irq.fd;
-	env.kick_fd = vm_kick_eventfd(&monitor->vm, place.address + VIRTIO_NOTIFY_OFFSET, err);
+	env.kick_fd = make_kick_eventfd(monitor, slot, err);
 	if (env.kick_fd < 0)
 		return env.kick_fd;
 
