@@ -24,13 +24,14 @@ struct bench {
 	struct file_path scratch; /* a folder on the store's file system, removed at the end */
 	const char *memory, *cpus;
 	const char *waived; /* only to measure what the jail costs; may be NULL */
-	uint64_t runs, transfer_bytes, live;
+	uint64_t runs, transfer_bytes, throughput_bytes, live, pages;
 	struct values dirty, depth, at_once;
 
 	/* What is being measured now. The workload chooses the image and the command. */
 	const struct scenario *scenario;
 	const struct workload *workload;
 	const char *image;
+	const char *from; /* the image, or the snapshot that the workload has prepared */
 	const char *const *command;
 	struct result *results, **results_end;
 	struct buf snapshots; /* the names that it has made, each ending with a NUL */
@@ -105,6 +106,14 @@ struct workload {
 	int (*prepare)(const struct dialer *dialer, struct err *err);
 };
 
+#define WORKLOAD_COUNT 3
+#define GUEST_PROGRAM "/tmp/vmm-bench-guest"
+
+extern const struct workload workloads[WORKLOAD_COUNT];
+
+/* Copies in GUEST_PROGRAM, which is built from tools/bench/guest. */
+MUST_CHECK int guest_install(const struct dialer *dialer, struct err *err);
+
 /* Runs a command to its end, and fails unless it succeeds. `output` may be NULL. */
 MUST_CHECK int guest_exec(const struct dialer *dialer, const char *const *argv, struct buf *output,
 			  struct err *err);
@@ -115,15 +124,12 @@ MUST_CHECK int throughput_disk(struct bench *bench, const char *subject,
 MUST_CHECK int throughput_vsock(struct bench *bench, const char *subject,
 				const struct dialer *dialer, struct err *err);
 
-/* report.c */
-json_t *describe_host(void);
-void print_report(const json_t *report);
-
 /* drive.c: the product, used as its users do. */
 struct child {
 	pid_t pid;
 	int output, timings;
-	struct phases phases; /* once it has finished; zeros if it reported none */
+	int status;           /* as a shell gives it, once it has finished */
+	struct phases phases; /* the same; zeros if it reported none */
 };
 
 /* Launches `vmm WORDS...`, then the machine's options if `sized`, then "--" and `command`. */
@@ -131,6 +137,13 @@ MUST_CHECK int vmm_launch(struct bench *bench, const char *const *words, bool si
 			  const char *const *command, struct child *child, struct err *err);
 /* Waits for its exit, and reads its first line into `line`, if there is room. */
 MUST_CHECK int vmm_finish(struct child *child, char *line, size_t capacity, struct err *err);
+/* Both of the above. */
+MUST_CHECK int vmm_call(struct bench *bench, const char *const *words, bool sized,
+			const char *const *command, struct child *child, struct err *err);
+/* Waits for every child. This process is the subreaper, and a keeper is a sandbox's last to go. */
+void await_teardown(void);
+/* For what is slow, or gives many samples at a time: one in `share` of the runs, and at least 1. */
+uint64_t fewer_runs(const struct bench *bench, uint64_t share);
 MUST_CHECK int bench_create(struct bench *bench, struct sandbox *sandbox, struct err *err);
 MUST_CHECK int bench_exec(struct sandbox *sandbox, const char *const *argv, struct err *err);
 /* Writes `bytes` of fresh data to the guest's memory, at a place that depends on `round`. */
@@ -142,12 +155,39 @@ MUST_CHECK int bench_snapshot(struct bench *bench, struct sandbox *sandbox, cons
 /* Removes the sandbox, and every snapshot that was made. */
 void bench_clean_up(struct bench *bench, struct sandbox *sandbox);
 
-/* scenarios.c */
+/* start.c */
+/* Each adds one `vmm WORDS... -- COMMAND`, and its phases, to the result. */
+MUST_CHECK int restore_once(struct bench *bench, const char *const *words, struct result *result,
+			    struct err *err);
+/* A NULL result is for a run that only warms up. */
+MUST_CHECK int pooled_once(struct bench *bench, const char *const *words, struct result *result,
+			   struct err *err);
+MUST_CHECK int boot_measure(struct bench *bench, struct err *err);
+MUST_CHECK int pool_measure(struct bench *bench, struct err *err);
+MUST_CHECK int exec_measure(struct bench *bench, struct err *err);
+MUST_CHECK int crowd_measure(struct bench *bench, struct err *err);
+
+/* cache.c */
+MUST_CHECK int cache_measure(struct bench *bench, struct err *err);
+
+/* live.c */
+MUST_CHECK int live_measure(struct bench *bench, struct err *err);
+
+/* scenarios.c. One timed run; `base` is the snapshot at the end of the chain, or else the image. */
+typedef int operation_fn(struct bench *bench, struct sandbox *sandbox, const char *base,
+			 struct result *result, struct err *err);
+
+operation_fn checkpoint_once, rollback_once, fork_once;
+
 MUST_CHECK int restore_measure(struct bench *bench, struct err *err);
 MUST_CHECK int checkpoint_measure(struct bench *bench, struct err *err);
 MUST_CHECK int rollback_measure(struct bench *bench, struct err *err);
 MUST_CHECK int fork_measure(struct bench *bench, struct err *err);
 MUST_CHECK int resume_measure(struct bench *bench, struct err *err);
+MUST_CHECK int first_checkpoint_measure(struct bench *bench, struct err *err);
+MUST_CHECK int first_fork_measure(struct bench *bench, struct err *err);
+MUST_CHECK int disk_measure(struct bench *bench, struct err *err);
+MUST_CHECK int vsock_measure(struct bench *bench, struct err *err);
 
 /* net.c */
 MUST_CHECK int net_measure(struct bench *bench, struct err *err);

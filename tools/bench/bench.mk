@@ -1,5 +1,16 @@
-PROGRAMS += $(BUILD)/bin/vmm-bench
+PROGRAMS += $(BUILD)/bin/vmm-bench $(BUILD)/lib/vmm/bench-guest
 
-$(BUILD)/bin/vmm-bench: $(call objects,$(wildcard tools/bench/*.c)) $(LIBRARY)
+$(BUILD)/bin/vmm-bench: $(call objects,$(wildcard tools/bench/*.c)) $(LIBRARY) \
+		| $(BUILD)/lib/vmm/bench-guest
 	@mkdir -p $(@D)
-	$(CC) -static-pie $(LINK) $(LDFLAGS) $^ $(LIBS) -o $@
+	$(CC) -static-pie $(LINK) $(LDFLAGS) $^ $(LIBS) -lm -o $@
+
+$(BUILD)/lib/vmm/bench-guest: $(call objects,tools/bench/guest/main.c)
+	@mkdir -p $(@D)
+	$(CC) -static -no-pie $(LINK) $(LDFLAGS) -s $^ -o $@
+
+.PHONY: bench
+bench: ## Measure everything, into bench.json and bench.svg in the build folder
+	@tools/setup/install-packages build image $(if $(KERNEL_SOURCE),,kernel)
+	+@$(MAKE) --no-print-directory all kernel
+	@tools/bench/run $(BUILD) $(BENCH_OPTIONS)

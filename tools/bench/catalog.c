@@ -4,11 +4,25 @@
 #define BASIC (SCENARIO_DEFAULT | SCENARIO_IN_ALL)
 
 const struct scenario scenarios[] = {
+	{"boot", "vmm run, with no template yet", SCENARIO_IN_ALL, boot_measure},
 	{"restore", "vmm run, from a snapshot", BASIC | SCENARIO_PER_WORKLOAD, restore_measure},
+	{"pool", "vmm run, from a warm pool", SCENARIO_IN_ALL | SCENARIO_PER_WORKLOAD,
+	 pool_measure},
+	{"exec", "a command in a running sandbox, on its socket",
+	 SCENARIO_IN_ALL | SCENARIO_PER_WORKLOAD, exec_measure},
+	{"cache", "vmm run, with the page cache warm and dropped",
+	 SCENARIO_IN_ALL | SCENARIO_PER_WORKLOAD, cache_measure},
+	{"crowd", "many of vmm run at once", SCENARIO_IN_ALL, crowd_measure},
 	{"checkpoint", "of a sandbox that has taken one before", BASIC, checkpoint_measure},
+	{"first-checkpoint", "of one that has not", SCENARIO_IN_ALL, first_checkpoint_measure},
 	{"rollback", "to the latest checkpoint", BASIC, rollback_measure},
 	{"fork", "of a running sandbox, to the child's first result", BASIC, fork_measure},
+	{"first-fork", "of one that has taken no checkpoint", SCENARIO_IN_ALL, first_fork_measure},
 	{"resume", "of a paused sandbox, to its first result", BASIC, resume_measure},
+	{"live", "many live clones: memory, idle CPU, and the cost of one more", SCENARIO_IN_ALL,
+	 live_measure},
+	{"disk", "4 KiB random and 1 MiB sequential, with O_DIRECT", SCENARIO_IN_ALL, disk_measure},
+	{"vsock", "bytes to and from the agent", SCENARIO_IN_ALL, vsock_measure},
 	{"net", "traffic to this host's loopback; needs Python and bash", 0, net_measure},
 	{"net-qemu", "the same through QEMU; needs ip too", 0, net_measure_qemu},
 };

@@ -65,21 +65,41 @@ int vmm_finish(struct child *child, char *line, size_t capacity, struct err *err
 		child->phases = (struct phases){0};
 	fd_close(&child->timings);
 	buf_append(&output, "\n", 2);
+	child->status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 	if (rc || status || output.failed)
 		return err_set(err, ECHILD, "a run failed with status %d, so nothing is reported",
-			       WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+			       child->status);
 	snprintf(line, capacity, "%.*s", (int)strcspn((char *)output.data, "\n"), output.data);
 	return 0;
+}
+
+int vmm_call(struct bench *bench, const char *const *words, bool sized, const char *const *command,
+	     struct child *child, struct err *err)
+{
+	int rc = vmm_launch(bench, words, sized, command, child, err);
+
+	return rc ? rc : vmm_finish(child, NULL, 0, err);
+}
+
+void await_teardown(void)
+{
+	while (wait(NULL) > 0)
+		continue;
+}
+
+uint64_t fewer_runs(const struct bench *bench, uint64_t share)
+{
+	return max_u64(bench->runs / share, 1);
 }
 
 int bench_create(struct bench *bench, struct sandbox *sandbox, struct err *err)
 {
 	char id[SANDBOX_ID_BYTES];
 	struct child child;
-	/* The lifetime is for a benchmark that is interrupted. */
-	int rc = vmm_launch(bench,
-			    (const char *const[]){"create", "--ttl", "1h", bench->image, NULL},
-			    true, NULL, &child, err);
+	/* The lifetime is for a benchmark that is killed outright. */
+	int rc =
+		vmm_launch(bench, (const char *const[]){"create", "--ttl", "1h", bench->from, NULL},
+			   true, NULL, &child, err);
 
 	if (rc || (rc = vmm_finish(&child, id, sizeof(id), err)))
 		return rc;
@@ -141,8 +161,7 @@ void bench_clean_up(struct bench *bench, struct sandbox *sandbox)
 			words[count] = names + at;
 			at += strlen(names + at) + 1;
 		}
-		if (!vmm_launch(bench, words, false, NULL, &child, &ignored))
-			ignore_failure(vmm_finish(&child, NULL, 0, &ignored));
+		ignore_failure(vmm_call(bench, words, false, NULL, &child, &ignored));
 	}
 	buf_free(&bench->snapshots);
 }

@@ -15,7 +15,7 @@ static const struct {
 	[UNIT_BYTES] = {"MiB", "MiB", MIB},
 	[UNIT_COUNT] = {"count", "count", 1},
 	[UNIT_RATIO] = {"times", "times", 1},
-	[UNIT_PERCENT_OF_CPU] = {"% of a CPU", "% of a CPU at 1 G instructions/s", 1},
+	[UNIT_PERCENT_OF_CPU] = {"% of a CPU", "% of 1 G instructions/s", 1},
 };
 
 bool clock_counts_instructions(void)
@@ -137,6 +137,11 @@ static json_t *summarise(const struct bench *bench, struct result *result)
 			  result->sealed_bytes ? json_integer((json_int_t)result->sealed_bytes)
 					       : json_null(),
 			  "phases", phases, "notes", notes));
+	/* So that it still says what it is in a report that joins several. */
+	json_object_update_new(summary,
+			       json_pack("{s:s, s:s, s:s, s:s?, s:b}", "image", bench->image,
+					 "memory", bench->memory, "cpus", bench->cpus, "waived",
+					 bench->waived, "emulated", getenv("VMM_LAB") != NULL));
 	if (result->transfer_bytes)
 		json_object_set_new(summary, "transfer_bytes",
 				    json_integer((json_int_t)result->transfer_bytes));

@@ -1,56 +1,19 @@
-#include <sys/wait.h>
+/* Operations on a sandbox that has run for a while, or on its snapshots. */
 #include <unistd.h>
 
 #include "tools/bench/bench.h"
 #include "vmm/base/text.h"
 #include "vmm/client/checkpoint.h"
 
-static const char *const phase_names[PHASE_COUNT] = {
-	[PHASE_PROGRAM] = "launch the program", [PHASE_KEEPER] = "fork the keeper",
-	[PHASE_STORE] = "open the snapshot",    [PHASE_JAIL] = "start and jail the monitor",
-	[PHASE_RING] = "set up the ring",       [PHASE_MONITOR] = "hand over",
-	[PHASE_MEMORY] = "map memory",          [PHASE_VM] = "create the VM",
-	[PHASE_DEVICES] = "wire the devices",   [PHASE_STATE] = "load state, start threads",
-	[PHASE_WAKE] = "wake the guest",        [PHASE_COMMAND] = "run the command",
-};
-
 static int run_restore(struct bench *bench, struct sandbox *sandbox, const char *base,
 		       struct result *result, struct err *err)
 {
-	uint64_t began = monotonic_ns();
-	struct child child;
-	int rc = vmm_launch(bench, (const char *const[]){"run", base, NULL}, true, bench->command,
-			    &child, err);
-
 	(void)sandbox;
-	if (rc || (rc = vmm_finish(&child, NULL, 0, err)))
-		return rc;
-
-	uint64_t exited = monotonic_ns(), previous = began;
-
-	/* This process is the subreaper, and the keeper is the last of a sandbox to go. */
-	while (wait(NULL) > 0)
-		continue;
-
-	uint64_t gone = monotonic_ns();
-
-	if (!child.phases.ended_ns[PHASE_COMMAND])
-		return err_set(err, EPROTO, "vmm run did not report its phases");
-	result_add(result, "launch to exit", exited - began);
-	for (int phase = 0; phase < PHASE_COUNT; phase++) {
-		/* Where processes overlap, the time goes to the earlier step. */
-		uint64_t ended = max_u64(previous, child.phases.ended_ns[phase]);
-
-		result_add(result, phase_names[phase], ended - previous);
-		previous = ended;
-	}
-	result_add(result, "exit", exited - previous);
-	result_add(result, "afterwards: teardown", gone - exited);
-	return 0;
+	return restore_once(bench, (const char *const[]){"run", base, NULL}, result, err);
 }
 
-static int run_checkpoint(struct bench *bench, struct sandbox *sandbox, const char *base,
-			  struct result *result, struct err *err)
+int checkpoint_once(struct bench *bench, struct sandbox *sandbox, const char *base,
+		    struct result *result, struct err *err)
 {
 	const char *name;
 	uint64_t began = monotonic_ns();
@@ -78,8 +41,8 @@ static int time_command(struct bench *bench, struct sandbox *sandbox, uint64_t b
 	return rc;
 }
 
-static int run_rollback(struct bench *bench, struct sandbox *sandbox, const char *base,
-			struct result *result, struct err *err)
+int rollback_once(struct bench *bench, struct sandbox *sandbox, const char *base,
+		  struct result *result, struct err *err)
 {
 	uint64_t began = monotonic_ns();
 	int rc = sandbox_rollback(sandbox, base, err);
@@ -100,8 +63,8 @@ static int call_on(struct bench *bench, const char *verb, const struct sandbox *
 	return 0;
 }
 
-static int run_fork(struct bench *bench, struct sandbox *sandbox, const char *base,
-		    struct result *result, struct err *err)
+int fork_once(struct bench *bench, struct sandbox *sandbox, const char *base, struct result *result,
+	      struct err *err)
 {
 	uint64_t began = monotonic_ns();
 	char id[SANDBOX_ID_BYTES];
@@ -139,9 +102,7 @@ static int run_resume(struct bench *bench, struct sandbox *sandbox, const char *
 
 struct operation {
 	uint64_t least_depth, default_depth;
-	/* One timed run. `base` is the snapshot at the end of the chain, or else the image. */
-	int (*run)(struct bench *bench, struct sandbox *sandbox, const char *base,
-		   struct result *result, struct err *err);
+	operation_fn *run;
 };
 
 /* Each level dirties pages of its own, so that none of its layers is hidden by a later one. */
@@ -170,12 +131,12 @@ static int measure_one(struct bench *bench, const struct operation *operation,
 
 	if (rc)
 		return rc;
-	text_copy(base, sizeof(base), bench->image);
+	text_copy(base, sizeof(base), bench->from);
 	rc = build_chain(bench, &sandbox, result, base, err);
 	if (!rc && !needs_sandbox)
 		rc = sandbox_remove(&sandbox, err);
-	while (!needs_sandbox && wait(NULL) > 0)
-		continue;
+	if (!rc && !needs_sandbox)
+		await_teardown();
 	for (uint64_t run = 0; !rc && run < bench->runs; run++) {
 		usleep(SETTLE_US);
 		if (needs_sandbox)
@@ -218,20 +179,78 @@ int restore_measure(struct bench *bench, struct err *err)
 
 int checkpoint_measure(struct bench *bench, struct err *err)
 {
-	return measure_each(bench, &(struct operation){0, 1, run_checkpoint}, err);
+	return measure_each(bench, &(struct operation){0, 1, checkpoint_once}, err);
 }
 
 int rollback_measure(struct bench *bench, struct err *err)
 {
-	return measure_each(bench, &(struct operation){1, 1, run_rollback}, err);
+	return measure_each(bench, &(struct operation){1, 1, rollback_once}, err);
 }
 
 int fork_measure(struct bench *bench, struct err *err)
 {
-	return measure_each(bench, &(struct operation){0, 1, run_fork}, err);
+	return measure_each(bench, &(struct operation){0, 1, fork_once}, err);
 }
 
 int resume_measure(struct bench *bench, struct err *err)
 {
 	return measure_each(bench, &(struct operation){0, 1, run_resume}, err);
+}
+
+/* Each run has a new sandbox, and so nothing that an earlier checkpoint made ready. */
+static int measure_first(struct bench *bench, const struct operation *operation, struct err *err)
+{
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < bench->dirty.count; i++) {
+		struct result *result = result_begin(bench, NULL);
+
+		result->dirty_bytes = bench->dirty.value[i];
+		for (uint64_t run = 0; !rc && run < fewer_runs(bench, 4); run++) {
+			struct sandbox sandbox;
+
+			if ((rc = bench_create(bench, &sandbox, err)))
+				break;
+			usleep(SETTLE_US);
+			if (!(rc = bench_dirty(&sandbox, result->dirty_bytes, 0, err)))
+				rc = operation->run(bench, &sandbox, bench->from, result, err);
+			bench_clean_up(bench, &sandbox);
+		}
+	}
+	return rc;
+}
+
+int first_checkpoint_measure(struct bench *bench, struct err *err)
+{
+	return measure_first(bench, &(struct operation){.run = checkpoint_once}, err);
+}
+
+int first_fork_measure(struct bench *bench, struct err *err)
+{
+	return measure_first(bench, &(struct operation){.run = fork_once}, err);
+}
+
+static int measure_throughput(struct bench *bench, typeof(throughput_disk) *measure,
+			      struct err *err)
+{
+	struct sandbox sandbox;
+	struct dialer dialer = sandbox_dialer(&sandbox);
+	int rc = bench_create(bench, &sandbox, err);
+
+	if (rc)
+		return rc;
+	usleep(SETTLE_US);
+	rc = measure(bench, "vmm", &dialer, err);
+	bench_clean_up(bench, &sandbox);
+	return rc;
+}
+
+int disk_measure(struct bench *bench, struct err *err)
+{
+	return measure_throughput(bench, throughput_disk, err);
+}
+
+int vsock_measure(struct bench *bench, struct err *err)
+{
+	return measure_throughput(bench, throughput_vsock, err);
 }
