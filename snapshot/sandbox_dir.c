@@ -30,6 +30,7 @@ enum {
 	RECORD_IDLE_PAUSE = 9,
 	RECORD_POLICY = 10,
 	RECORD_COUNTERS = 11,
+	RECORD_LISTING = 12,
 };
 
 struct store_path sandbox_folder(const char *id)
@@ -53,33 +54,45 @@ static bool is_id(const char *text)
 	       !text[SANDBOX_ID_BYTES - 1];
 }
 
+void sandbox_record_encode(const struct sandbox_record *record, struct buf *out)
+{
+	put_u64(out, RECORD_LISTING, record->listing); /* first, to be changed in place */
+	put_u64(out, RECORD_FORMAT, RECORD_VERSION);
+	put_str(out, RECORD_NAME, record->name);
+	put_str(out, RECORD_FROM, record->from);
+	put_u64(out, RECORD_CPUS, record->cpus);
+	put_u64(out, RECORD_MEMORY, record->memory);
+	put_u64(out, RECORD_DISK, record->disk);
+	put_u64(out, RECORD_CREATED, record->created_ns);
+	put_u64(out, RECORD_EXPIRES, record->expires_ns);
+	put_u64(out, RECORD_IDLE_PAUSE, record->idle_pause_ms);
+	counters_encode(&record->counters, out, RECORD_COUNTERS);
+
+	size_t begun = put_begin(out, RECORD_POLICY);
+
+	policy_encode(&record->policy, out);
+	put_end(out, begun);
+}
+
+static int write_file(const struct store *store, const char *id, const char *file, int flags,
+		      const struct buf *bytes)
+{
+	if (bytes->failed)
+		return -ENOMEM;
+
+	SCOPED_FD fd =
+		openat(store->dir, sandbox_file(id, file).text, O_WRONLY | O_CLOEXEC | flags, 0600);
+
+	return fd < 0 ? -errno : fd_write_all(fd, bytes->data, bytes->len);
+}
+
 static int write_record(const struct store *store, const struct sandbox_record *record,
-			const char *file)
+			const char *file, int flags)
 {
 	SCOPED_BUF out = {0};
 
-	put_u64(&out, RECORD_FORMAT, RECORD_VERSION);
-	put_str(&out, RECORD_NAME, record->name);
-	put_str(&out, RECORD_FROM, record->from);
-	put_u64(&out, RECORD_CPUS, record->cpus);
-	put_u64(&out, RECORD_MEMORY, record->memory);
-	put_u64(&out, RECORD_DISK, record->disk);
-	put_u64(&out, RECORD_CREATED, record->created_ns);
-	put_u64(&out, RECORD_EXPIRES, record->expires_ns);
-	put_u64(&out, RECORD_IDLE_PAUSE, record->idle_pause_ms);
-	counters_encode(&record->counters, &out, RECORD_COUNTERS);
-
-	size_t begun = put_begin(&out, RECORD_POLICY);
-
-	policy_encode(&record->policy, &out);
-	put_end(&out, begun);
-	if (out.failed)
-		return -ENOMEM;
-
-	SCOPED_FD fd = openat(store->dir, sandbox_file(record->id, file).text,
-			      O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-
-	return fd < 0 ? -errno : fd_write_all(fd, out.data, out.len);
+	sandbox_record_encode(record, &out);
+	return write_file(store, record->id, file, flags, &out);
 }
 
 int check_disk_growth(const struct sandbox_record *record, uint64_t disk, struct err *err)
@@ -96,7 +109,7 @@ int sandbox_record_update(const struct store *store, const struct sandbox_record
 			  struct err *err)
 {
 	struct store_path temporary = sandbox_file(record->id, RECORD_FILE ".new");
-	int rc = write_record(store, record, RECORD_FILE ".new");
+	int rc = write_record(store, record, RECORD_FILE ".new", O_CREAT | O_TRUNC);
 
 	if (!rc && (rc = store_sync(store, temporary.text, err)))
 		return rc;
@@ -106,24 +119,18 @@ int sandbox_record_update(const struct store *store, const struct sandbox_record
 	return rc ? err_sys(err, rc, "cannot write the record of sandbox %s", record->id) : 0;
 }
 
-int sandbox_record_read(const struct store *store, const char *id, struct sandbox_record *record,
-			struct err *err)
+int sandbox_record_decode(struct sandbox_record *record, struct slice bytes, struct err *err)
 {
-	SCOPED_BUF bytes = {0};
-	int rc =
-		file_read(store->dir, sandbox_file(id, RECORD_FILE).text, &bytes, RECORD_MAX_BYTES);
-	struct fields in = fields_of(buf_slice(&bytes));
+	const char *id = record->id;
+	struct fields in = fields_of(bytes);
+	int rc = policy_decode(&record->policy, get_bytes(&in, RECORD_POLICY));
 
-	*record = (struct sandbox_record){0};
-	text_copy(record->id, sizeof(record->id), id);
-	if (rc)
-		return err_sys(err, rc, "cannot read the record of sandbox %s", id);
-	rc = policy_decode(&record->policy, get_bytes(&in, RECORD_POLICY));
 	if (get_u64(&in, RECORD_FORMAT) > RECORD_VERSION || rc == -EPROTONOSUPPORT)
 		return err_set(err, EPROTONOSUPPORT,
 			       "sandbox %s was made by a newer vmm (upgrade vmm)", id);
 	get_str_into(&in, RECORD_NAME, record->name, sizeof(record->name));
 	get_str_into(&in, RECORD_FROM, record->from, sizeof(record->from));
+	record->listing = (enum sandbox_listing)get_u64_or(&in, RECORD_LISTING, SANDBOX_LISTED);
 	record->cpus = get_u64_max(&in, RECORD_CPUS, MAX_CPUS);
 	record->memory = get_u64_max(&in, RECORD_MEMORY, MAX_MEMORY);
 	record->disk = get_u64_max(&in, RECORD_DISK, MAX_DISK);
@@ -137,20 +144,23 @@ int sandbox_record_read(const struct store *store, const char *id, struct sandbo
 	return 0;
 }
 
-static int lock_folder(const struct store *store, const char *id, int flags)
+int sandbox_record_read(const struct store *store, const char *id, struct sandbox_record *record,
+			struct err *err)
 {
-	SCOPED_FD fd =
-		openat(store->dir, sandbox_folder(id).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	struct stat status;
+	SCOPED_BUF bytes = {0};
+	int rc =
+		file_read(store->dir, sandbox_file(id, RECORD_FILE).text, &bytes, RECORD_MAX_BYTES);
 
-	if (fd < 0 || flock(fd, LOCK_EX | flags) || fstat(fd, &status))
-		return -errno;
-	return status.st_nlink ? fd_take(&fd) : -ENOENT;
+	*record = (struct sandbox_record){0};
+	text_copy(record->id, sizeof(record->id), id);
+	if (rc)
+		return err_sys(err, rc, "cannot read the record of sandbox %s", id);
+	return sandbox_record_decode(record, buf_slice(&bytes), err);
 }
 
 int sandbox_dir_lock(const struct store *store, const char *id)
 {
-	return lock_folder(store, id, LOCK_NB);
+	return store_lock_folder(store, sandbox_folder(id).text, false);
 }
 
 static bool read_name(const struct store *store, const char *name, char id[SANDBOX_ID_BYTES])
@@ -202,10 +212,10 @@ int sandbox_dir_create(const struct store *store, const struct sandbox_record *r
 	while (folder == -ENOENT) {
 		if (mkdirat(store->dir, sandbox_folder(record->id).text, 0700))
 			return err_sys(err, errno, "cannot create a sandbox in %s", store->path);
-		folder = lock_folder(store, record->id, 0);
+		folder = store_lock_folder(store, sandbox_folder(record->id).text, true);
 	}
 
-	int rc = folder < 0 ? folder : write_record(store, record, RECORD_FILE);
+	int rc = folder < 0 ? folder : write_record(store, record, RECORD_FILE, O_CREAT);
 
 	if (rc)
 		err_sys(err, rc, "cannot create a sandbox in %s", store->path);
@@ -214,6 +224,30 @@ int sandbox_dir_create(const struct store *store, const struct sandbox_record *r
 	if (rc)
 		sandbox_dir_remove(store, record->id);
 	return rc ? rc : fd_take(&folder);
+}
+
+int sandbox_dir_claim(const struct store *store, const struct sandbox_record *record,
+		      struct err *err)
+{
+	/* In place, since a claim only adds to a record. */
+	int rc = write_record(store, record, RECORD_FILE, 0);
+
+	if (rc)
+		return err_sys(err, rc, "cannot create a sandbox in %s", store->path);
+	return record->name[0] ? claim_name(store, record, err) : 0;
+}
+
+void sandbox_dir_retire(const struct store *store, const char *id, const char *name)
+{
+	SCOPED_FD names = name ? store_lock_folder(store, "names", true) : -1;
+	char holder[SANDBOX_ID_BYTES];
+	SCOPED_BUF mark = {0};
+
+	put_u64(&mark, RECORD_LISTING, SANDBOX_RETIRED);
+	/* At worst it is listed for a moment longer. */
+	ignore_failure(write_file(store, id, RECORD_FILE, 0, &mark));
+	if (names >= 0 && read_name(store, name, holder) && !strcmp(holder, id))
+		unlinkat(names, name, 0);
 }
 
 struct folder_walk {
@@ -243,10 +277,8 @@ static int remove_file(void *context, const char *name)
 
 	if (!strcmp(name, SANDBOX_CGROUP))
 		remove_cgroup(walk->store, walk->id);
-	else
-
-		if (walk->everything || !strcmp(name, SANDBOX_SOCKET) || !strcmp(name, "head") ||
-		    store_parse_id(name))
+	else if (walk->everything || !strcmp(name, SANDBOX_SOCKET) || !strcmp(name, "head") ||
+		 store_parse_id(name))
 		unlinkat(walk->store->dir, sandbox_file(walk->id, name).text, 0);
 	return 0;
 }
@@ -315,9 +347,21 @@ static int probe_one(void *store, const char *name)
 	return 0;
 }
 
+static int sweep_one(void *store, const char *name)
+{
+	struct sandbox_record record;
+	struct err ignored;
+
+	if (is_id(name) && sandbox_dir_probe(store, name, NULL) == SANDBOX_IS_RUNNING &&
+	    !sandbox_record_read(store, name, &record, &ignored) &&
+	    record.listing == SANDBOX_RETIRED)
+		sandbox_dir_remove(store, name);
+	return 0;
+}
+
 void sandbox_dir_sweep(const struct store *store)
 {
-	store_each(store, "sandboxes", probe_one, (void *)store);
+	store_each(store, "sandboxes", sweep_one, (void *)store);
 	store_each(store, "names", drop_stale_name, (void *)store);
 }
 

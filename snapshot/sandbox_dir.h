@@ -17,11 +17,18 @@
 #define SANDBOX_PAUSED "paused"   /* a reference to the snapshot that it resumes from */
 #define SANDBOX_STOPPED "stopped" /* holds the reason */
 
+enum sandbox_listing {
+	SANDBOX_LISTED,
+	SANDBOX_UNCLAIMED, /* it waits in a pool */
+	SANDBOX_RETIRED,   /* its owner is done with it, and its keeper has yet to remove it */
+};
+
 /* What a sandbox keeps for life, through pause and rollback. */
 struct sandbox_record {
 	char id[SANDBOX_ID_BYTES];
 	char name[NAME_BYTES]; /* may be "" */
 	char from[NAME_BYTES];
+	enum sandbox_listing listing;
 	uint64_t cpus, memory, disk;
 	uint64_t created_ns;
 	uint64_t expires_ns;    /* on the wall clock; 0: never */
@@ -44,6 +51,11 @@ void sandbox_new_id(char id[SANDBOX_ID_BYTES]);
 /* Makes the folder and claims the name. Returns the folder's descriptor, which holds the lock. */
 MUST_CHECK int sandbox_dir_create(const struct store *store, const struct sandbox_record *record,
 				  struct err *err);
+/* The same for the folder of one that was unclaimed. */
+MUST_CHECK int sandbox_dir_claim(const struct store *store, const struct sandbox_record *record,
+				 struct err *err);
+/* Makes it vanish from every command, more cheaply than a removal. `name` is its own, or NULL. */
+void sandbox_dir_retire(const struct store *store, const char *id, const char *name);
 /* -EWOULDBLOCK if someone holds it, -ENOENT if there is no such sandbox. */
 MUST_CHECK int sandbox_dir_lock(const struct store *store, const char *id);
 /* Removes the folder and its name. */
@@ -51,6 +63,10 @@ void sandbox_dir_remove(const struct store *store, const char *id);
 /* Removes what only a running sandbox needs. */
 void sandbox_dir_tidy(const struct store *store, const char *id);
 
+void sandbox_record_encode(const struct sandbox_record *record, struct buf *out);
+/* Fills all but the id. */
+MUST_CHECK int sandbox_record_decode(struct sandbox_record *record, struct slice bytes,
+				     struct err *err);
 MUST_CHECK int sandbox_record_read(const struct store *store, const char *id,
 				   struct sandbox_record *record, struct err *err);
 MUST_CHECK int check_disk_growth(const struct sandbox_record *record, uint64_t disk,

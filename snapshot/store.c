@@ -7,7 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "vmm/base/fd.h"
@@ -117,6 +119,33 @@ int store_lock_shared(const struct store *store, struct err *err)
 int store_lock_exclusive(const struct store *store, uint64_t deadline, struct err *err)
 {
 	return lock(store, LOCK_EX, deadline, err);
+}
+
+int store_lock_folder(const struct store *store, const char *folder, bool wait)
+{
+	SCOPED_FD fd = openat(store->dir, folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct stat status;
+
+	if (fd < 0 || flock(fd, LOCK_EX | (wait ? 0 : LOCK_NB)) || fstat(fd, &status))
+		return -errno;
+	return status.st_nlink ? fd_take(&fd) : -ENOENT;
+}
+
+int store_connect(const struct store *store, const char *folder, const char *name, int flags)
+{
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+	const int room = sizeof(address.sun_path);
+	SCOPED_FD fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
+	SCOPED_FD near = -1;
+
+	if (snprintf(address.sun_path, room, "%s/%s/%s", store->path, folder, name) >= room) {
+		if ((near = openat(store->dir, folder, O_PATH | O_CLOEXEC)) < 0)
+			return -errno;
+		snprintf(address.sun_path, room, "/proc/self/fd/%d/%.64s", near, name);
+	}
+	if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)))
+		return -errno;
+	return fd_take(&fd);
 }
 
 struct store_path store_path(const char *folder, const char *name)

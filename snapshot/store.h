@@ -12,6 +12,9 @@
 
 #include "snapshot/manifest.h"
 
+/* It exists only while there is a pool. */
+#define POOLS_FOLDER "pools"
+
 struct store {
 	int dir;
 	char path[PATH_MAX];
@@ -28,6 +31,12 @@ const char *store_boot_id(struct store *store);
 MUST_CHECK int store_lock_shared(const struct store *store, struct err *err);
 /* Gives up with -EWOULDBLOCK at `deadline` on monotonic_ns (0: never). */
 MUST_CHECK int store_lock_exclusive(const struct store *store, uint64_t deadline, struct err *err);
+
+/* The same for a folder in the store. -ENOENT if it is gone; unless `wait`, -EWOULDBLOCK. */
+MUST_CHECK int store_lock_folder(const struct store *store, const char *folder, bool wait);
+/* Returns a stream to the socket `name` in one. `flags` are for socket(2). */
+MUST_CHECK int store_connect(const struct store *store, const char *folder, const char *name,
+			     int flags);
 
 /* A path relative to the store. */
 struct store_path {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "snapshot/collect.h"
+#include "vmm/client/pool.h"
 
 struct reading {
 	struct store *store;
@@ -102,6 +103,8 @@ int catalog_remove(struct client *client, const char *folder, const struct argum
 			rc = err_sys(&err, errno, "cannot remove %s", name);
 		if (rc)
 			status = err_report(&err);
+		else
+			pool_refresh(client, name);
 	}
 	store_collect_if_free(store);
 	return status;

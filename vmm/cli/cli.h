@@ -25,9 +25,9 @@ struct arguments {
 	const char *ask, *dns, *tap;
 	struct buf network; /* the settings that those make, which `sandbox` borrows */
 	const char *cwd, *user, *initrd, *cmdline, *signal;
-	uint64_t timeout_ms, count;
+	uint64_t timeout_ms, count, min, max;
 	bool interactive, tty, detach, atomic, no_net;
-	bool json, all, sync, verify, follow, add, clear, remove;
+	bool json, all, sync, verify, follow, add, clear, remove, foreground;
 };
 
 enum option_group {
@@ -49,6 +49,7 @@ enum option_group {
 	OPTIONS_NETWORK = 1 << 15,
 	OPTIONS_NET_CHANGE = 1 << 16,
 	OPTIONS_REMOVE = 1 << 17,
+	OPTIONS_POOL = 1 << 18,
 };
 
 struct command {
@@ -70,12 +71,13 @@ extern const struct command command_run, command_create, command_exec, command_p
 	command_snapshot, command_snapshot_ls, command_snapshot_rm, command_snapshot_export,
 	command_snapshot_import, command_rollback, command_fork, command_pause, command_resume,
 	command_diff, command_image_ls, command_image_rm, command_boot, command_doctor,
-	command_update, command_stats, command_audit, command_net, command_port;
+	command_update, command_stats, command_audit, command_net, command_port, command_pool,
+	command_pool_ls, command_pool_rm;
 
 /* When main began. */
 extern uint64_t program_started_ns;
 
-/* options.c. Returns 1 if it has printed the help. */
+/* options.c. `arguments` starts as zeros. Returns 1 if it has printed the help. */
 MUST_CHECK int parse_arguments(const struct command *command, char **argv,
 			       struct arguments *arguments, struct err *err);
 

@@ -5,6 +5,7 @@
 
 #include "vmm/cli/cli.h"
 #include "vmm/client/install.h"
+#include "vmm/client/pool_dir.h"
 #include "vmm/keeper/keeper.h"
 
 uint64_t program_started_ns;
@@ -54,6 +55,9 @@ static const struct command *const commands[] = {
 	&command_pause,
 	&command_resume,
 	&command_diff,
+	&command_pool,
+	&command_pool_ls,
+	&command_pool_rm,
 	&command_gc,
 	&command_image_import,
 	&command_image_ls,
@@ -113,11 +117,13 @@ static int run_command(const struct command *command, char **argv, struct err *e
 	client.keeper_main = keeper_main;
 	if (!command->needs_no_store && (rc = store_open(&client.store, err)))
 		return rc;
-	/* What a killed keeper has left behind. */
-	if (command->is_timed)
+	/* What a killed keeper or manager has left behind. */
+	if (command->is_timed) {
 		sandbox_dir_sweep_if_few(&client.store);
-	else if (!command->needs_no_store)
+	} else if (!command->needs_no_store) {
 		sandbox_dir_sweep(&client.store);
+		pool_dir_sweep(&client.store);
+	}
 	return command->run(&client, &arguments, err);
 }
 

@@ -33,7 +33,7 @@ static const struct option {
 	{OPTIONS_SANDBOX, 0, "name", VALUE_TEXT, AT(sandbox.name), "NAME", "a name to use in place of the id; also the host name"},
 	{OPTIONS_MACHINE, 0, "cpus", VALUE_COUNT, AT(sandbox.cpus), "N", "vCPUs, 1 to 32 (default 1)"},
 	{OPTIONS_MACHINE, 0, "mem", VALUE_SIZE, AT(sandbox.memory), "SIZE", "memory, 64M to 64G (default 512M)"},
-	{OPTIONS_SANDBOX, 0, "disk", VALUE_SIZE, AT(sandbox.disk), "SIZE", "size of the disk, up to 1T (default 8G)"},
+	{OPTIONS_SANDBOX | OPTIONS_POOL, 0, "disk", VALUE_SIZE, AT(sandbox.disk), "SIZE", "size of the disk, up to 1T (default 8G)"},
 	{OPTIONS_MACHINE, 0, "kernel", VALUE_TEXT, AT(sandbox.kernel), "PATH", "an ELF or bzImage kernel (default: the installed one)"},
 	{OPTIONS_UPDATE, 0, "mem", VALUE_RATE, AT(limits.memory), "SIZE", "memory, up to what it started with"},
 	{OPTIONS_UPDATE, 0, "disk", VALUE_SIZE, AT(limits.disk), "SIZE", "size of the disk, which can only grow"},
@@ -54,9 +54,12 @@ static const struct option {
 	{OPTIONS_NET_CHANGE, 0, "add", VALUE_NONE, AT(add), NULL, "add the rules to those that it has"},
 	{OPTIONS_NET_CHANGE, 0, "clear", VALUE_NONE, AT(clear), NULL, "first drop every setting but published ports"},
 	{OPTIONS_REMOVE, 0, "remove", VALUE_NONE, AT(remove), NULL, "stop publishing on the host's port that follows ID"},
-	{OPTIONS_SANDBOX, 0, "read-only", VALUE_NONE, AT(sandbox.policy.read_only), NULL, "a read-only root, with /tmp and the home in memory"},
+	{OPTIONS_SANDBOX | OPTIONS_POOL, 0, "read-only", VALUE_NONE, AT(sandbox.policy.read_only), NULL, "a read-only root, with /tmp and the home in memory"},
 	{OPTIONS_SANDBOX, 0, "protect", VALUE_LIST, AT(protect), "PATH", "keep a path from change; 'config' is shell and git settings"},
 	{OPTIONS_MACHINE, 0, "waive", VALUE_MECHANISMS, AT(sandbox.policy.waived), "LIST", "parts of the jail to do without: namespaces, landlock, seccomp"},
+	{OPTIONS_POOL, 0, "min", VALUE_LIMIT, AT(min), "N", "how many to keep ready when it is idle (default 1)"},
+	{OPTIONS_POOL, 0, "max", VALUE_COUNT, AT(max), "N", "how many it may keep ready under demand (default: as --min)"},
+	{OPTIONS_POOL, 0, "foreground", VALUE_NONE, AT(foreground), NULL, "be the manager, until SIGTERM; for a service manager"},
 	{OPTIONS_BOOT, 0, "initrd", VALUE_TEXT, AT(initrd), "PATH", "an initramfs"},
 	{OPTIONS_BOOT, 0, "disk", VALUE_LIST, AT(disks), "PATH", "a raw disk, written in place unless the file is read-only; up to 8"},
 	{OPTIONS_BOOT, 0, "cmdline", VALUE_TEXT, AT(cmdline), "TEXT", "added to the kernel's command line"},
@@ -278,8 +281,9 @@ int parse_arguments(const struct command *command, char **argv, struct arguments
 	bool options_ended = false;
 	int rc = 0;
 
-	*arguments =
-		(struct arguments){.limits = NO_LIMIT_CHANGES, .timeout_ms = NOT_GIVEN, .count = 1};
+	arguments->limits = (struct limit_changes)NO_LIMIT_CHANGES;
+	arguments->timeout_ms = arguments->min = arguments->max = NOT_GIVEN;
+	arguments->count = 1;
 	while (!rc && *parser.next && !arguments->command) {
 		const char *word = *parser.next++;
 

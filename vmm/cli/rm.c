@@ -1,6 +1,7 @@
 #include <limits.h>
 
 #include "vmm/cli/cli.h"
+#include "vmm/client/pool.h"
 
 static int remove_one(struct client *client, const char *text, struct err *err)
 {
@@ -35,6 +36,8 @@ static int remove_sandboxes(struct client *client, const struct arguments *argum
 		return err_set(err, EINVAL, "usage: vmm rm ID... or vmm rm --all");
 	if (!arguments->all)
 		return for_each_operand(client, arguments, remove_one);
+	if (pool_end(client, NULL, err) < 0)
+		sweep.status = err_report(err);
 
 	int rc = store_each(&client->store, "sandboxes", remove_listed, &sweep);
 
@@ -46,7 +49,7 @@ const struct command command_rm = {
 	.name = "rm",
 	.operands = "ID...",
 	.summary = "Remove sandboxes, running or not",
-	.details = "Their named snapshots stay.",
+	.details = "Their named snapshots stay. With --all, every pool ends too.",
 	.example = "vmm rm --all",
 	.options = OPTIONS_ALL,
 	.max_operands = UINT_MAX,

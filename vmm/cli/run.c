@@ -13,10 +13,10 @@
 static int start_and_execute(struct client *client, const struct arguments *arguments,
 			     struct sandbox *sandbox, struct exec_result *result, struct err *err)
 {
-
 	struct sandbox_options options = arguments->sandbox;
 	struct dialer dialer = sandbox_dialer(sandbox);
 	struct exec_options command;
+	SCOPED_BUF request = {0};
 	struct err ignored;
 	int rc = read_exec_options(arguments, &command, err);
 
@@ -24,9 +24,12 @@ static int start_and_execute(struct client *client, const struct arguments *argu
 	options.ends_with_client = true;
 	options.idle_pause_ms = 0; /* it is never idle: it ends with its command */
 
-	if (rc || (rc = sandbox_start(client, &options, sandbox, err)))
+	if (rc || (rc = exec_make_request(&command, &request, err)))
 		return rc;
-	rc = exec_run(&dialer, &command, result, err);
+	options.first_request = buf_slice(&request);
+	if ((rc = sandbox_start(client, &options, sandbox, err)))
+		return rc;
+	rc = exec_follow(&dialer, &command, result, err);
 	report_phases(sandbox);
 	if (rc)
 		ignore_failure(sandbox_remove(sandbox, &ignored));
@@ -105,13 +108,9 @@ static int run(struct client *client, const struct arguments *arguments, struct 
 
 	if (!status) {
 		status = show_result(arguments, &result, NULL, NULL, err);
-		/* The keeper ends the VM after this process has gone, but its name is free at once.
+		/* The keeper clears up after this process has gone, but the name is free at once.
 		 */
-		if (arguments->sandbox.policy
-			    .millicpus) /* its cgroup cannot go before its monitor */
-			ignore_failure(sandbox_remove(&sandbox, &(struct err){0}));
-		else
-			sandbox_dir_remove(&client->store, sandbox.id);
+		sandbox_dir_retire(&client->store, sandbox.id, arguments->sandbox.name);
 	}
 	exec_result_free(&result);
 	return status;

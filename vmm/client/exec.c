@@ -15,13 +15,10 @@ static void put_unless_zero(struct buf *fields, uint16_t tag, uint64_t value)
 		put_u64(fields, tag, value);
 }
 
-int exec_run(const struct dialer *dialer, const struct exec_options *options,
-	     struct exec_result *result, struct err *err)
+int exec_make_request(const struct exec_options *options, struct buf *request, struct err *err)
 {
-	SCOPED_STREAM stream = {.fd = -1};
 	SCOPED_BUF fields = {0};
 
-	*result = (struct exec_result){0};
 	for (const char *const *arg = options->argv; *arg; arg++)
 		put_str(&fields, TAG_ARG, *arg);
 	for (const char *const *variable = options->env; variable && *variable; variable++) {
@@ -42,9 +39,28 @@ int exec_run(const struct dialer *dialer, const struct exec_options *options,
 		put_str(&fields, TAG_WRITABLE, *dir);
 	if (options->tty)
 		local_terminal_put_size(&fields);
+	return agent_put_request(request, AGENT_EXEC, &fields, err);
+}
 
-	int rc = agent_call(dialer, AGENT_EXEC, &fields, &stream, err);
+int exec_run(const struct dialer *dialer, const struct exec_options *options,
+	     struct exec_result *result, struct err *err)
+{
+	SCOPED_STREAM stream = {.fd = -1};
+	int rc = exec_make_request(options, &stream.out, err);
 
+	*result = (struct exec_result){0};
+	if (rc || (rc = agent_dial(dialer, &stream, err)))
+		return rc;
+	return exec_pump(dialer, &stream, options, result, err);
+}
+
+int exec_follow(const struct dialer *dialer, const struct exec_options *options,
+		struct exec_result *result, struct err *err)
+{
+	SCOPED_STREAM stream = {.fd = -1};
+	int rc = agent_dial(dialer, &stream, err);
+
+	*result = (struct exec_result){0};
 	return rc ? rc : exec_pump(dialer, &stream, options, result, err);
 }
 

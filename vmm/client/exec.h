@@ -50,6 +50,11 @@ struct exec_result {
  */
 MUST_CHECK int exec_run(const struct dialer *dialer, const struct exec_options *options,
 			struct exec_result *result, struct err *err);
+/* The same in two halves, for a request that goes along with a sandbox's start. */
+MUST_CHECK int exec_make_request(const struct exec_options *options, struct buf *request,
+				 struct err *err);
+MUST_CHECK int exec_follow(const struct dialer *dialer, const struct exec_options *options,
+			   struct exec_result *result, struct err *err);
 /* The same for a command that has started. Of the options, `interactive` and `capture` count. */
 MUST_CHECK int exec_attach(const struct dialer *dialer, uint64_t command,
 			   const struct exec_options *options, struct exec_result *result,

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -33,21 +32,6 @@ void sandbox_close(struct sandbox *sandbox)
 	fd_close(&sandbox->connection);
 }
 
-static int try_connect(const struct sandbox *sandbox)
-{
-	const struct store *store = &sandbox->client->store;
-	struct store_path file = sandbox_file(sandbox->id, SANDBOX_SOCKET);
-	struct sockaddr_un address = {.sun_family = AF_UNIX};
-	const int room = sizeof(address.sun_path);
-	SCOPED_FD fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-
-	if (snprintf(address.sun_path, room, "%s/%s", store->path, file.text) >= room)
-		snprintf(address.sun_path, room, "/proc/self/fd/%d/%.64s", store->dir, file.text);
-	if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)))
-		return -errno;
-	return fd_take(&fd);
-}
-
 static int no_such_sandbox(const struct sandbox *sandbox, int code, struct err *err)
 {
 	return err_set(err, code, "there is no sandbox %s any more (vmm ls lists them)",
@@ -61,7 +45,8 @@ int sandbox_connect(struct sandbox *sandbox, enum sandbox_state *state, int *loc
 	if (sandbox->connection >= 0)
 		return fd_take(&sandbox->connection);
 	for (uint64_t deadline = deadline_after_ms(BUSY_KEEPER_MS); monotonic_ns() < deadline;) {
-		int fd = try_connect(sandbox);
+		int fd = store_connect(&sandbox->client->store, sandbox_folder(sandbox->id).text,
+				       SANDBOX_SOCKET, 0);
 
 		if (fd >= 0)
 			return fd;
@@ -283,7 +268,11 @@ int sandbox_describe(struct sandbox *sandbox, struct sandbox_info *info, struct 
 		info->state = SANDBOX_IS_STOPPED;
 	if (info->state == SANDBOX_IS_STOPPED)
 		read_stop_reason(sandbox, info->stop_reason, sizeof(info->stop_reason));
-	return sandbox_record_read(store, sandbox->id, &info->record, err);
+
+	int rc = sandbox_record_read(store, sandbox->id, &info->record, err);
+
+	return !rc && info->record.listing != SANDBOX_LISTED ? no_such_sandbox(sandbox, ENOENT, err)
+							     : rc;
 }
 
 int sandbox_ask_keeper(struct sandbox *sandbox, struct sandbox_info *info, struct err *err)

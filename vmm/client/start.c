@@ -8,6 +8,7 @@
 #include "vmm/base/text.h"
 #include "vmm/client/gateway.h"
 #include "vmm/client/net_launch.h"
+#include "vmm/client/pool_claim.h"
 #include "vmm/client/template.h"
 
 struct launch launch_new(struct client *client)
@@ -137,7 +138,8 @@ static int start_from_image(struct client *client, const struct sandbox_options 
 			break;
 		/* The lifetime starts now, after a boot that may have been long. */
 		set_expiry(launch, options);
-		rc = launch_and_wait(client, launch, sandbox, err);
+		if (!may_retry || !pool_claim(client, options, true, launch, sandbox))
+			rc = launch_and_wait(client, launch, sandbox, err);
 		if (rc == -EBADMSG) {
 			template_discard(&template, client);
 			err_format(err, 0,
@@ -158,19 +160,63 @@ static int start_from_image(struct client *client, const struct sandbox_options 
 	return rc;
 }
 
-static int start_from_snapshot(struct client *client, const struct sandbox_options *options,
-			       struct launch *launch, struct sandbox *sandbox, struct err *err)
+static int choose_snapshot(const struct sandbox_options *options, struct launch *launch,
+			   struct err *err)
 {
 	launch->source = store_path("snapshots", options->from);
 	launch->record.cpus = options->cpus;
 	launch->record.memory = options->memory;
 	launch->record.disk = options->disk;
+	return options->kernel ? err_set(err, EINVAL, "it has its own kernel (leave out --kernel)")
+			       : 0;
+}
 
-	int rc = options->kernel
-			 ? err_set(err, EINVAL, "it has its own kernel (leave out --kernel)")
-			 : launch_and_wait(client, launch, sandbox, err);
+static int start_from_snapshot(struct client *client, const struct sandbox_options *options,
+			       struct launch *launch, struct sandbox *sandbox, struct err *err)
+{
+	int rc = choose_snapshot(options, launch, err);
 
+	if (!rc && !pool_claim(client, options, false, launch, sandbox))
+		rc = launch_and_wait(client, launch, sandbox, err);
 	return rc ? err_wrap(err, rc, "cannot start from snapshot %s", options->from) : 0;
+}
+
+/* Returns 1 for an image, and 0 for a snapshot. */
+static int find_source(const struct store *store, const char *from, struct err *err)
+{
+	if (!store_check_name("image", from, err)) {
+		if (store_reference_id(store, store_path("images", from).text))
+			return 1;
+		if (store_reference_id(store, store_path("snapshots", from).text))
+			return 0;
+	}
+	return err_set(
+		err, ENOENT,
+		"there is no image or snapshot named %.210s (vmm image ls lists images, and vmm "
+		"image import adds one)",
+		from);
+}
+
+int launch_for_pool(struct client *client, const struct sandbox_options *options,
+		    struct launch *launch, uint64_t *source, struct err *err)
+{
+	struct template template;
+	int rc = find_source(&client->store, options->from, err);
+
+	*launch = launch_new(client);
+	launch->is_pooled = launch->is_internal = true;
+	launch->record.listing = SANDBOX_UNCLAIMED;
+	launch->record.policy = options->policy;
+	text_copy(launch->record.from, sizeof(launch->record.from), options->from);
+	if (rc > 0) {
+		rc = template_choose(&template, client, options, err);
+		launch->source = template.reference;
+		template_free(&template);
+	} else if (!rc && (rc = choose_snapshot(options, launch, err))) {
+		err_format_prefix(err, "cannot start from snapshot %s", options->from);
+	}
+	*source = rc ? 0 : store_reference_id(&client->store, launch->source.text);
+	return rc;
 }
 
 int sandbox_start(struct client *client, const struct sandbox_options *options,
@@ -195,16 +241,10 @@ int sandbox_start(struct client *client, const struct sandbox_options *options,
 	launch.ends_with_client = options->ends_with_client;
 	launch.is_internal = options->is_internal;
 	record->policy = options->policy;
-
-	if (!store_check_name("image", options->from, err)) {
-		if (store_reference_id(store, store_path("images", options->from).text))
-			return start_from_image(client, options, &launch, sandbox, err);
-		if (store_reference_id(store, store_path("snapshots", options->from).text))
-			return start_from_snapshot(client, options, &launch, sandbox, err);
-	}
-	return err_set(
-		err, ENOENT,
-		"there is no image or snapshot named %.210s (vmm image ls lists images, and vmm "
-		"image import adds one)",
-		options->from);
+	record->policy.networked = launch.network;
+	launch.first_request = options->first_request;
+	if ((rc = find_source(store, options->from, err)) < 0)
+		return rc;
+	return (rc ? start_from_image : start_from_snapshot)(client, options, &launch, sandbox,
+							     err);
 }

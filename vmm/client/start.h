@@ -16,7 +16,8 @@ struct sandbox_options {
 	bool ends_with_client;
 	bool is_internal; /* a copy that is only looked at */
 	struct policy policy;
-	struct slice network; /* settings, such as net_options_read makes */
+	struct slice network;       /* settings, such as net_options_read makes */
+	struct slice first_request; /* see struct launch */
 };
 
 /* Returns once commands can run. The first use of an image with a given machine boots it. */
@@ -27,6 +28,9 @@ MUST_CHECK int sandbox_resume(struct sandbox *sandbox, int folder_lock, struct e
 
 /* A launch with a fresh id, and nothing else chosen yet. */
 struct launch launch_new(struct client *client);
+/* One for a pool. *source is the snapshot's id, or 0 for an image that has yet to be booted. */
+MUST_CHECK int launch_for_pool(struct client *client, const struct sandbox_options *options,
+			       struct launch *launch, uint64_t *source, struct err *err);
 /* The two halves of a start, so that several can overlap.  */
 MUST_CHECK int launch_begin(struct client *client, struct launch *launch, struct sandbox *sandbox,
 			    struct err *err);

@@ -70,15 +70,27 @@ static int write_file(const struct cgroup *cgroup, const char *file, const char 
 	return fd < 0 ? -errno : fd_write_all(fd, text, strlen(text));
 }
 
-int cgroup_set_limit(const struct cgroup *cgroup, uint64_t millicpus, struct err *err)
+int cgroup_open_limit(const struct cgroup *cgroup)
+{
+	int fd = open_file(cgroup, "cpu.max", O_WRONLY);
+
+	return fd < 0 ? -errno : fd;
+}
+
+int cgroup_write_limit(int limit, uint64_t millicpus)
 {
 	char text[48] = "max";
 
 	if (millicpus)
 		snprintf(text, sizeof(text), "%" PRIu64 " %d", millicpus * PERIOD_US / 1000,
 			 PERIOD_US);
+	return fd_write_all(limit, text, strlen(text));
+}
 
-	int rc = write_file(cgroup, "cpu.max", text);
+int cgroup_set_limit(const struct cgroup *cgroup, uint64_t millicpus, struct err *err)
+{
+	SCOPED_FD limit = cgroup_open_limit(cgroup);
+	int rc = limit < 0 ? limit : cgroup_write_limit(limit, millicpus);
 
 	return rc ? cgroup_explain(cgroup, rc, err) : 0;
 }

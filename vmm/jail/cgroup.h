@@ -1,4 +1,5 @@
-/* A cgroup (version 2) that limits one monitor's CPU. Only a sandbox with such a limit has one. */
+/* A cgroup (version 2) that limits one monitor's CPU. A sandbox has one for that, or from a pool.
+ */
 #pragma once
 
 #include <limits.h>
@@ -17,6 +18,10 @@ MUST_CHECK int cgroup_choose(struct cgroup *cgroup, pid_t pid, const char *id, s
 /* `millicpus` is in thousandths of a CPU; 0 lifts the limit. */
 MUST_CHECK int cgroup_create(const struct cgroup *cgroup, uint64_t millicpus, struct err *err);
 MUST_CHECK int cgroup_set_limit(const struct cgroup *cgroup, uint64_t millicpus, struct err *err);
+/* The same in two steps, for a process that will be confined by the time that it knows the limit.
+ */
+MUST_CHECK int cgroup_open_limit(const struct cgroup *cgroup);
+MUST_CHECK int cgroup_write_limit(int limit, uint64_t millicpus);
 /* Slow, so only for a monitor that runs already. A new one is cloned into its cgroup. */
 MUST_CHECK int cgroup_move_into(const struct cgroup *cgroup, pid_t pid, struct err *err);
 

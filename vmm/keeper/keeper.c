@@ -27,6 +27,7 @@ enum watched {
 	WATCH_SIGNALS,
 	WATCH_OWNER,
 	WATCH_STARTER,
+	WATCH_REHEARSAL,
 	WATCH_FLUSH,
 	WATCH_COMPACTION,
 	WATCH_FIRST_LINK,
@@ -68,6 +69,14 @@ struct link *keeper_add_link(struct keeper *keeper, int client)
 	if (link)
 		keeper->link[keeper->link_count++] = link;
 	return link;
+}
+
+void keeper_open_outputs(struct keeper *keeper)
+{
+	keeper->console.folder = keeper->folder;
+	if (!keeper->launch->is_internal)
+		keeper->audit.network.trail =
+			(struct trail){keeper->store, keeper->record->id, -1, 0, TRAIL_NETWORK};
 }
 
 static bool accept_client(struct keeper *keeper)
@@ -175,6 +184,8 @@ static bool run_timers(struct keeper *keeper, uint64_t *next)
 	else if (idle &&
 		 is_due(keeper->idle_since_ns + record->idle_pause_ms * NS_PER_MS, now, next))
 		pause_when_idle(keeper);
+	else if (is_due(keeper->standby.due, now, next))
+		standby_step_ended(keeper);
 	else if (is_due(keeper->spare_due, now, next))
 		keeper_send_spare(keeper);
 	else if (!worker[CHORE_COMPACT].pid && is_due(worker[CHORE_COMPACT].due, now, next))
@@ -205,7 +216,12 @@ static void handle_events(struct keeper *keeper, const struct pollfd *watch)
 	if (watch[WATCH_SIGNALS].revents)
 		end_because(keeper, keeper->starter >= 0 ? FATE_STOPPED : FATE_REMOVED,
 			    "the sandbox's keeper was told to terminate");
-	if (watch[WATCH_STARTER].revents)
+	if (watch[WATCH_REHEARSAL].revents)
+		standby_read_rehearsal(keeper);
+	if (watch[WATCH_STARTER].revents && keeper->stage != STAGE_ENDING &&
+	    keeper->standby.step == STANDBY_WAITING)
+		claim_receive(keeper);
+	else if (watch[WATCH_STARTER].revents)
 		end_because(keeper, FATE_STOPPED, "nobody waits for the sandbox any more");
 	if (watch[WATCH_WAKE].revents && keeper->stage == STAGE_WAKING)
 		keeper_read_wake_reply(keeper);
@@ -215,6 +231,14 @@ static void handle_events(struct keeper *keeper, const struct pollfd *watch)
 		chores_reap(keeper, CHORE_COMPACT);
 	if (watch[WATCH_LISTENER].revents)
 		accept_client(keeper);
+}
+
+/* A manager dismisses by a half-close. Once it has an offer, it may send a claim at any time. */
+static short events_of_starter(const struct standby *standby)
+{
+	if (standby->step == STANDBY_WAITING)
+		return POLLIN;
+	return standby->step != STANDBY_OVER && !standby->offered ? POLLRDHUP : 0;
 }
 
 /* One round of the loop. While the sandbox ends, only the links count. */
@@ -229,6 +253,7 @@ static void poll_once(struct keeper *keeper, uint64_t deadline)
 		[WATCH_SIGNALS] = keeper->signals,
 		[WATCH_OWNER] = keeper->owner,
 		[WATCH_STARTER] = keeper->starter,
+		[WATCH_REHEARSAL] = keeper->standby.rehearsal,
 		[WATCH_FLUSH] = keeper->chores.worker[CHORE_FLUSH].sign_of_life,
 		[WATCH_COMPACTION] = keeper->chores.worker[CHORE_COMPACT].sign_of_life,
 	};
@@ -237,8 +262,8 @@ static void poll_once(struct keeper *keeper, uint64_t deadline)
 	size_t ports = ports_watch(keeper, listeners);
 
 	for (size_t i = 0; i < WATCH_FIRST_LINK; i++)
-		watch[i] = (struct pollfd){keeper->stage == STAGE_ENDING ? -1 : fds[i],
-					   i == WATCH_STARTER ? 0 : POLLIN, 0};
+		watch[i] = (struct pollfd){keeper->stage == STAGE_ENDING ? -1 : fds[i], POLLIN, 0};
+	watch[WATCH_STARTER].events = events_of_starter(&keeper->standby);
 	watch[WATCH_GATEWAY] = gateway_watch(&keeper->network.gateway);
 	for (size_t i = 0; i < links; i++)
 		link_watch(keeper->link[i], &watch[WATCH_FIRST_LINK + 2 * i]);
@@ -432,9 +457,8 @@ int keeper_main(struct launch *launch, int connection)
 	keeper.console = (struct console_log){.folder = -1, .fd = -1};
 	keeper.monitor = NO_MONITOR;
 	keeper.audit.counters = &launch->record.counters;
-	if (!launch->is_internal)
-		keeper.audit.network.trail =
-			(struct trail){keeper.store, keeper.record->id, -1, 0, TRAIL_NETWORK};
+	keeper.standby.step = launch->is_pooled ? STANDBY_WAKING : STANDBY_OVER;
+	keeper.standby.rehearsal = keeper.standby.cpu_limit = -1;
 	network_adopt(&keeper);
 
 	int rc = detach(&keeper, &err);

@@ -202,6 +202,13 @@ static void look_for_request(struct link *link)
 		link->state = LINK_DONE;
 }
 
+void link_take_request(struct link *link, struct slice frame)
+{
+	buf_append(&link->to_guest.bytes, frame.data, frame.len);
+	link->to_guest.ended = link->to_guest.bytes.failed;
+	look_for_request(link);
+}
+
 void link_reply(struct link *link, const struct buf *fields, enum link_state state)
 {
 	drop_request(link);

@@ -65,6 +65,7 @@ struct link {
 	uint64_t held_id;
 	uint64_t held_since_ns;
 	bool awaits_probe;
+	bool is_rehearsal; /* the keeper's own, in a pool */
 	struct dial dial;
 	struct exit_hook exit;
 
@@ -78,6 +79,9 @@ struct link {
 /* Takes `client`, which must be non-blocking. NULL if out of memory. */
 struct link *link_create(int client);
 void link_destroy(struct link *link);
+
+/* Takes `frame` as the first bytes from the client. */
+void link_take_request(struct link *link, struct slice frame);
 
 /* Fills two entries for poll, and acts on their results. */
 void link_watch(const struct link *link, struct pollfd watch[2]);

@@ -82,7 +82,8 @@ static int open_source(struct keeper *keeper, struct handover *handover, struct 
 		rc = network_store(keeper, err);
 	if (rc || keeper->folder < 0)
 		return rc ? rc : keeper->folder;
-	keeper->console.folder = keeper->folder;
+	if (!keeper->launch->is_pooled)
+		keeper_open_outputs(keeper);
 	if (fchdir(keeper->folder))
 		return err_sys(err, errno, "cannot enter the sandbox's folder");
 	return chain_init(&keeper->chain, keeper->store, sandbox_folder(keeper->record->id),
@@ -134,11 +135,29 @@ static int spawn_and_open(struct keeper *keeper, struct handover *handover, stru
 {
 	int rc;
 
-	if (!keeper->record->policy.millicpus)
+	if (!keeper->record->policy.millicpus && !keeper->launch->is_pooled)
 		return (rc = spawn_monitor(keeper, err)) ? rc : open_source(keeper, handover, err);
-	if ((rc = open_source(keeper, handover, err)) || (rc = limits_create_cgroup(keeper, err)))
+	if ((rc = open_source(keeper, handover, err)))
 		return rc;
-	return spawn_monitor(keeper, err);
+	if (keeper->launch->is_pooled)
+		standby_make_cgroup(keeper);
+	else
+		rc = limits_create_cgroup(keeper, err);
+	return rc ? rc : spawn_monitor(keeper, err);
+}
+
+int keeper_begin_guest(struct keeper *keeper, struct err *err)
+{
+	int rc = network_begin(keeper, err);
+
+	limits_begin_watch(keeper);
+	if (rc)
+		return rc < 0 ? rc : 0;
+	if (keeper->launch->boot)
+		keeper_begin_boot(keeper);
+	else
+		keeper_begin_wake(keeper, WAKE_WHOLE);
+	return 0;
 }
 
 int keeper_start(struct keeper *keeper, struct err *err)
@@ -157,14 +176,5 @@ int keeper_start(struct keeper *keeper, struct err *err)
 		rc = keeper_confine(keeper, err);
 	if (!rc)
 		rc = await_start(keeper, err);
-	if (rc)
-		return rc;
-	limits_begin_watch(keeper);
-	if ((rc = network_begin(keeper, err)))
-		return rc < 0 ? rc : 0;
-	if (keeper->launch->boot)
-		keeper_begin_boot(keeper);
-	else
-		keeper_begin_wake(keeper, WAKE_WHOLE);
-	return 0;
+	return rc ? rc : keeper_begin_guest(keeper, err);
 }

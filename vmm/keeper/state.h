@@ -9,6 +9,7 @@
 #include "vmm/keeper/link.h"
 #include "vmm/keeper/network.h"
 #include "vmm/keeper/spawn.h"
+#include "vmm/keeper/standby.h"
 #include "vmm/protocol/describe.h"
 
 /* Further clients wait in the socket's backlog. */
@@ -88,6 +89,7 @@ struct keeper {
 	struct limits limits;
 	struct audit audit;
 	struct network network;
+	struct standby standby;
 	bool uses_io_uring;
 	struct link *link[MAX_LINKS];
 	size_t link_count;
@@ -115,7 +117,12 @@ void keeper_end(struct keeper *keeper, enum keeper_fate fate, int code, const st
 /* Takes `client`. NULL if there is no room. */
 struct link *keeper_add_link(struct keeper *keeper, int client);
 
+/* From here on its console and its use of the network are kept. */
+void keeper_open_outputs(struct keeper *keeper);
+
 /* start.c */
+/* Once the monitor runs, and the sandbox has all its settings. */
+MUST_CHECK int keeper_begin_guest(struct keeper *keeper, struct err *err);
 MUST_CHECK int keeper_start(struct keeper *keeper, struct err *err);
 MUST_CHECK int keeper_listen(struct keeper *keeper, struct err *err);
 

@@ -146,8 +146,11 @@ void keeper_begin_wake(struct keeper *keeper, enum wake_kind kind)
 	keeper->wake_sent = kind;
 	keeper->stage_deadline = deadline_after_ms(WAKE_MS);
 	keeper->generation += kind == WAKE_WHOLE && !keeper->launch->boot;
-	fd_close(&keeper->agent);
-	keeper->agent = keeper_dial_guest(keeper, AGENT_PORT, false, &err);
+	if (!keeper->standby.dialled) {
+		fd_close(&keeper->agent);
+		keeper->agent = keeper_dial_guest(keeper, AGENT_PORT, false, &err);
+	}
+	keeper->standby.dialled = false;
 
 	int rc = keeper->agent < 0 ? keeper->agent : send_wake(keeper, kind, &err);
 
@@ -172,6 +175,8 @@ static int begin_audit(struct keeper *keeper, struct err *err)
 				    describe_jail(record->policy.waived));
 
 	json_object_update_new(details, describe_policy(record));
+	if (keeper->launch->is_pooled)
+		json_object_set_new(details, "pooled", json_true());
 	if (record->policy.networked)
 		json_object_set_new(details, "network",
 				    describe_network(buf_slice(&keeper->network.settings),
@@ -189,11 +194,15 @@ static void answer_starter(struct keeper *keeper)
 		unlinkat(keeper->folder, SANDBOX_PAUSED, 0);
 	phase_end(&keeper->launch->phases, PHASE_WAKE);
 	put_bytes(&reply, CONTROL_PHASES, &keeper->launch->phases, sizeof(struct phases));
+	put_str(&reply, CONTROL_SANDBOX_ID, keeper->record->id);
 
 	struct link *link = keeper_add_link(keeper, fd_take(&keeper->starter));
 
 	if (link)
 		link_announce(link, &reply);
+	/* A client that has not heard may start another sandbox for the same request. */
+	if (link && !link->to_client.shut && keeper->launch->first_request.len)
+		link_take_request(link, keeper->launch->first_request);
 }
 
 /* Never waits for the rest of a frame: a guest could stall the keeper and its timers that way. */
@@ -249,7 +258,9 @@ void keeper_read_wake_reply(struct keeper *keeper)
 		give_up(keeper, rc, &err);
 		return;
 	}
-	if (keeper->starter >= 0)
+	if (keeper->standby.step != STANDBY_OVER)
+		standby_woke(keeper);
+	else if (keeper->starter >= 0)
 		answer_starter(keeper);
 	become_ready(keeper, 0, NULL);
 }

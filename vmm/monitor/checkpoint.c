@@ -105,6 +105,7 @@ int monitor_rollback(struct monitor *monitor, struct request *request, struct er
 		return err_wrap(err, rc, "a rollback failed half-way");
 	monitor_send(FRAME_OK, &(struct buf){0});
 	live_trim_top(&monitor->live);
-	monitor_resume(monitor);
+	if (!get_u64_or(&request->in, MONITOR_PARK, false))
+		monitor_resume(monitor);
 	return 0;
 }

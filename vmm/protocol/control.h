@@ -58,6 +58,7 @@ enum control_tag {
 	CONTROL_DROPPED = 28,
 	CONTROL_GRANTS = 29,
 	CONTROL_HOST_PORT = 30,
+	CONTROL_SANDBOX_ID = 31,
 };
 
 /* What becomes of an unnamed snapshot while the connection that asked for it stays open. */

@@ -39,6 +39,9 @@ struct launch {
 	int folder_lock;          /* for a paused sandbox; otherwise -1 */
 	bool ends_with_client;    /* with the process that forked it */
 	bool is_internal;         /* for vmm's own use: it runs no hooks, and has no audit trail */
+	bool is_pooled;           /* it is internal until it is claimed; see pool.h */
+	/* A frame to take up as if the client had sent it right after the answer; or empty. */
+	struct slice first_request;
 	struct launch_network *network; /* NULL unless the record's policy is networked */
 
 	/* For the first boot of an image, whose one snapshot becomes `template`. */

@@ -86,6 +86,7 @@ enum monitor_tag {
 	MONITOR_NET_HOLDS, /* a tap will come, so the guest's frames wait and are not refused */
 	MONITOR_SENT_BYTES,
 	MONITOR_RECEIVED_BYTES,
+	MONITOR_PARK, /* a rollback leaves the guest stopped, until the next one */
 };
 
 enum guest_end {
