@@ -1,5 +1,6 @@
 /* Every scenario, in the order of the report. */
 #include "tools/bench/bench.h"
+#include "tools/bench/probe.h"
 
 #define BASIC (SCENARIO_DEFAULT | SCENARIO_IN_ALL)
 
@@ -23,6 +24,8 @@ const struct scenario scenarios[] = {
 	 live_measure},
 	{"disk", "4 KiB random and 1 MiB sequential, with O_DIRECT", SCENARIO_IN_ALL, disk_measure},
 	{"vsock", "bytes to and from the agent", SCENARIO_IN_ALL, vsock_measure},
+	{"probe", "real times for the host side, beside a bare floor", SCENARIO_NO_LINUX,
+	 probe_measure},
 	{"net", "traffic to this host's loopback; needs Python and bash", 0, net_measure},
 	{"net-qemu", "the same through QEMU; needs ip too", 0, net_measure_qemu},
 };
