@@ -10,7 +10,6 @@
 #include "vmm/base/fd.h"
 
 #define MAX_TABLE_BYTES (16 * MIB)
-#define LONGEST_TICK_NS (20 * NS_PER_MS)
 #define DEFAULT_UID_TEXT "1000"
 
 /* The columns that passwd and group share, then those of each. */
@@ -167,7 +166,7 @@ int agent_account_find(const char *etc, const char *spec, struct agent_account *
 	struct slice group_key = slice_of_str(spec ? spec : AGENT_DEFAULT_USER);
 	struct slice user_key = cut(&group_key, ':');
 
-	*account = (struct agent_account){0};
+	*account = (struct agent_account){.found_ns = clock_ns(CLOCK_REALTIME_COARSE)};
 
 	int rc = read_table(etc, "passwd", &passwd, &account->passwd_seen, err);
 
@@ -203,17 +202,15 @@ bool agent_account_is_current(const char *etc, const struct agent_account *accou
 	       table_is_unchanged(etc, "group", &account->group_seen);
 }
 
-static bool changed_lately(const struct stat *seen)
+static uint64_t changed_ns(const struct stat *seen)
 {
-	uint64_t changed =
-		(uint64_t)seen->st_ctim.tv_sec * NS_PER_S + (uint64_t)seen->st_ctim.tv_nsec;
-
-	return clock_ns(CLOCK_REALTIME) - changed < LONGEST_TICK_NS;
+	return (uint64_t)seen->st_ctim.tv_sec * NS_PER_S + (uint64_t)seen->st_ctim.tv_nsec;
 }
 
 bool agent_account_is_settled(const struct agent_account *account)
 {
-	return !changed_lately(&account->passwd_seen) && !changed_lately(&account->group_seen);
+	return changed_ns(&account->passwd_seen) < account->found_ns &&
+	       changed_ns(&account->group_seen) < account->found_ns;
 }
 
 int agent_account_assume(const struct agent_account *account, struct err *err)

@@ -15,6 +15,7 @@ struct agent_account {
 	struct buf name, home; /* text */
 	struct buf groups;     /* gid_t */
 	struct stat passwd_seen, group_seen;
+	uint64_t found_ns; /* by the clock that stamps files */
 };
 
 /*

@@ -225,9 +225,6 @@ static void finish(struct agent_command *command)
 	else
 		limit_results(command->all);
 	command->state = FINISHED;
-	/* The first command warms the guest for a snapshot, which must find a spare waiting. */
-	if (command->number == 1)
-		agent_commands_tidy(command->all);
 }
 
 static void leader_exited(struct agent_child *child, int status)

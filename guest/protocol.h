@@ -18,7 +18,7 @@
 #define AGENT_READY_PORT 1
 
 /* Rises whenever a request or a field is added. */
-#define AGENT_REVISION 2
+#define AGENT_REVISION 3
 /* The first that sets up a network, and knows AGENT_DIAL. */
 #define AGENT_NETWORK_REVISION 2
 
@@ -170,6 +170,9 @@ enum agent_tag {
 
 	/* AGENT_DIAL */
 	TAG_PORT = 93,
+
+	/* AGENT_HELLO */
+	TAG_SETTLE = 94, /* flag: reply at a good moment for a snapshot */
 };
 
 enum agent_network {

@@ -13,6 +13,7 @@
 #include "vmm/base/fd.h"
 
 #define ACCEPT_RETRY_MS 100
+#define SETTLE_NS (25 * NS_PER_MS)
 
 struct server {
 	const struct agent_config *config;
@@ -76,8 +77,27 @@ static int wake(struct server *server, struct agent_conn *conn, struct slice pay
 	return 0;
 }
 
-static int hello(struct server *server, struct agent_conn *conn)
+/*
+ * Lets the kernel finish deferred work once, and not again in every clone. It returns just after a
+ * tick of the kernel's clock, so that a clone has its first result before the next.
+ */
+static void settle(const struct server *server)
 {
+	struct timespec tick;
+
+	/* The kernel then remembers a missing folder, and a wake-up need not search for it. */
+	ignore_failure(access(server->config->hooks, F_OK));
+	clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
+
+	uint64_t end = round_up(monotonic_ns() + SETTLE_NS, (uint64_t)tick.tv_nsec);
+
+	clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME,
+			&(struct timespec){(time_t)(end / NS_PER_S), (long)(end % NS_PER_S)}, NULL);
+}
+
+static int hello(struct server *server, struct agent_conn *conn, struct slice payload)
+{
+	struct fields request = fields_of(payload);
 	size_t begun = frame_begin(&conn->out, FRAME_OK);
 
 	put_str(&conn->out, TAG_VERSION, VMM_VERSION);
@@ -85,6 +105,8 @@ static int hello(struct server *server, struct agent_conn *conn)
 	frame_end(&conn->out, begun);
 	agent_conn_finish(conn);
 	agent_commands_tidy(&server->commands);
+	if (agent_flag(&request, TAG_SETTLE))
+		settle(server);
 	return 0;
 }
 
@@ -118,7 +140,7 @@ static int dispatch(struct server *server, struct agent_conn *conn, const struct
 {
 	switch (request->type) {
 	case AGENT_HELLO:
-		return hello(server, conn);
+		return hello(server, conn, request->payload);
 	case AGENT_WAKE:
 		return wake(server, conn, request->payload, err);
 	case AGENT_EXEC:

@@ -173,6 +173,21 @@ static void a_request_may_trickle_in(void **state)
 	assert_string_equal(get_str(&reply, TAG_VERSION), VMM_VERSION);
 }
 
+static void a_settled_agent_answers_and_goes_on_serving(void **state)
+{
+	(void)state;
+	for (int round = 0; round < 2; round++) {
+		SCOPED_BUF fields = {0};
+
+		put_u64(&fields, TAG_SETTLE, 1);
+
+		SCOPED_STREAM stream = harness_request(AGENT_HELLO, &fields);
+		struct fields reply = harness_expect(&stream, FRAME_OK);
+
+		assert_int_equal(get_u64(&reply, TAG_REVISION), AGENT_REVISION);
+	}
+}
+
 static void a_stray_frame_detaches_the_command(void **state)
 {
 	struct buf fields = {0};
@@ -201,6 +216,7 @@ int main(void)
 		cmocka_unit_test(frames_cross_a_socket),
 		AGENT_TEST(bad_requests_are_refused),
 		AGENT_TEST(a_request_may_trickle_in),
+		AGENT_TEST(a_settled_agent_answers_and_goes_on_serving),
 		AGENT_TEST(a_stray_frame_detaches_the_command),
 	};
 

@@ -10,19 +10,17 @@
 
 #include "snapshot/collect.h"
 #include "snapshot/stamps.h"
+#include "vmm/base/deadline.h"
 #include "vmm/base/fd.h"
 #include "vmm/base/progress.h"
 #include "vmm/base/text.h"
+#include "vmm/client/call.h"
 #include "vmm/client/checkpoint.h"
 #include "vmm/client/exec.h"
 
-/* Self-tests and auditing only slow a distribution's kernel down. */
-#define GUEST_CMDLINE "quiet rdinit=/init cryptomgr.notests audit=0"
 /* What the default disk leaves free when the image alone would fill it. */
 #define SPARE_DISK (4 * GIB)
 #define WARM_UP_MS 60000
-/* Lets the guest finish deferred work once, here, and not again in every clone. */
-#define SETTLE_US 30000
 
 static int stamp_files(struct template *template, struct err *err)
 {
@@ -128,26 +126,50 @@ static void show_progress(const struct template *template, const struct sandbox 
 	progress_end(&progress);
 }
 
-/* Runs a command, so that the snapshot has the C library and the exec path in its caches. */
-static int warm_up(struct sandbox *sandbox, struct err *err)
+static int settle(const struct dialer *dialer, struct err *err)
+{
+	SCOPED_STREAM stream = {.fd = -1};
+	SCOPED_BUF fields = {0};
+	struct frame reply;
+
+	put_u64(&fields, TAG_SETTLE, 1);
+
+	int rc = agent_call(dialer, AGENT_HELLO, &fields, &stream, err);
+
+	return rc ? rc : agent_stream_expect_ok(&stream, &reply, err);
+}
+
+int template_warm_up(const struct dialer *dialer, struct err *err)
 {
 	static const char *const argv[] = {"true", NULL};
 	const struct exec_options options = {
 		.argv = argv, .capture = true, .capture_limit = KIB, .timeout_ms = WARM_UP_MS};
-	struct dialer dialer = sandbox_dialer(sandbox);
 	struct exec_result result;
-	int rc =
-		exec_run(&dialer, &options, &result, err); /* an image without `true` is no error */
+	int rc = exec_run(dialer, &options, &result, err); /* an image without `true` is no error */
 
 	exec_result_free(&result);
-	usleep(SETTLE_US);
-	return rc;
+	return rc ? rc : settle(dialer, err);
+}
+
+/*
+ * Removes the sandbox, but does not wait for its teardown or for the template's flush. A keeper
+ * sees an idle client off as soon as its folder is gone.
+ */
+static void dismiss(struct sandbox *sandbox)
+{
+	struct err ignored; /* it ends with this process anyway */
+	SCOPED_FD idle = sandbox_dial(sandbox, &ignored);
+	SCOPED_FD asking = sandbox_dial(sandbox, &ignored);
+
+	if (idle >= 0 && asking >= 0 && !frame_send(asking, CONTROL_REMOVE, (struct slice){0}, 0))
+		ignore_failure(fd_wait(idle, POLLIN, deadline_after_ms(AGENT_SILENCE_MS)));
 }
 
 static int boot(const struct template *template, struct client *client, struct err *err)
 {
 	struct checkpoint checkpoint;
 	struct sandbox sandbox;
+	struct dialer dialer = sandbox_dialer(&sandbox);
 	struct err ignored; /* it ends with this process anyway */
 	int rc = begin_boot(template, client, &sandbox, err);
 
@@ -156,12 +178,15 @@ static int boot(const struct template *template, struct client *client, struct e
 	show_progress(template, &sandbox);
 	if ((rc = launch_finish(&sandbox, err)))
 		return rc;
-	rc = warm_up(&sandbox, err);
+	rc = template_warm_up(&dialer, err);
 	if (!rc)
 		rc = checkpoint_take(&sandbox, NULL, HOLD_NONE, &checkpoint, err);
 	if (!rc)
 		rc = checkpoint_rehearse(&sandbox, err);
-	ignore_failure(sandbox_remove(&sandbox, &ignored));
+	if (rc)
+		ignore_failure(sandbox_remove(&sandbox, &ignored));
+	else
+		dismiss(&sandbox);
 	return rc;
 }
 

@@ -4,6 +4,12 @@
 #include "vmm/client/install.h"
 #include "vmm/client/start.h"
 
+/*
+ * Self-tests and auditing only slow a distribution's kernel down. Mounts and cgroups wait for RCU,
+ * which takes two ticks unless it is expedited.
+ */
+#define GUEST_CMDLINE "quiet rdinit=/init cryptomgr.notests audit=0 rcupdate.rcu_expedited=1"
+
 struct template
 {
 	const char *image;
@@ -24,3 +30,6 @@ void template_free(struct template *template);
 MUST_CHECK int template_ensure(const struct template *template, struct client *client,
 			       struct err *err);
 void template_discard(const struct template *template, struct client *client);
+
+/* Runs a command, so that a snapshot has the C library and the exec path in its caches. */
+MUST_CHECK int template_warm_up(const struct dialer *dialer, struct err *err);

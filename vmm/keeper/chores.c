@@ -192,6 +192,8 @@ static bool may_leave_garbage(const struct keeper *keeper)
 void chores_finish(struct keeper *keeper)
 {
 	keeper->console.folder = -1;
+	if (keeper->launch->boot && keeper->chores.unflushed.len) /* its first clone is starting */
+		usleep(DELAY_NS / 1000);
 	chores_reap(keeper, CHORE_COMPACT);
 	chores_reap(keeper, CHORE_FLUSH);
 	if (keeper->chain.head.name[0] || keeper->launch->boot)
