@@ -130,7 +130,8 @@ int pooled_once(struct bench *bench, const char *const *words, struct result *re
 	struct timed_run run;
 	int rc = run_once(bench, words, &run, err);
 
-	if (!rc && run.phases.ended_ns[PHASE_VM] > run.began)
+	/* A claim spends no time on a VM. */
+	if (!rc && run.phases.ended_ns[PHASE_VM] != run.phases.ended_ns[PHASE_STORE])
 		return err_set(err, EPROTO, "vmm run took nothing from the pool");
 	if (!rc && result)
 		add_run(result, &run, names);
