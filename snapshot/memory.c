@@ -16,6 +16,7 @@
 int memory_init(struct memory *memory, struct ram *ram, struct view *view)
 {
 	*memory = (struct memory){.ram = ram, .view = view};
+	spare_catch_faults();
 
 	int rc = pageset_init(&memory->freed, ram->size / PAGE_BYTES);
 
@@ -167,7 +168,7 @@ static int write_batch(int fd, struct iovec *parts, int count, uint64_t *offset)
 	return 0;
 }
 
-/* Stores the layer's pages from `first` on. Those before it go through the spare's mapping. */
+/* Stores the layer's pages from `first` on. Those before it went through the spare. */
 static int store_changes(struct memory *memory, int fd, const struct extent_map *changes,
 			 uint64_t first)
 {
@@ -177,13 +178,11 @@ static int store_changes(struct memory *memory, int fd, const struct extent_map 
 
 	for (size_t i = 0; !rc && i < changes->count; i++) {
 		struct extent rest = changes->extent[i];
+		uint64_t stored = first - min_u64(first, rest.file_page);
 
-		for (; extent_has_data(&rest) && rest.count && rest.file_page < first; rest.count--)
-			memcpy(memory->spare.mapping + rest.file_page++ * PAGE_BYTES,
-			       page_at(memory, rest.first++), PAGE_BYTES);
-		if (extent_has_data(&rest) && rest.count)
-			parts[count++] = (struct iovec){page_at(memory, rest.first),
-							rest.count * PAGE_BYTES};
+		if (extent_has_data(&rest) && stored < rest.count)
+			parts[count++] = (struct iovec){page_at(memory, rest.first + stored),
+							(rest.count - stored) * PAGE_BYTES};
 		if (count == WRITE_BATCH || i + 1 == changes->count) {
 			rc = write_batch(fd, parts, count, &offset);
 			count = 0;
@@ -200,7 +199,7 @@ int memory_seal(struct memory *memory, int fd, struct extent_map *changes)
 		rc = bridge_gaps(changes);
 
 	uint64_t pages = extents_data_pages(changes);
-	uint64_t mapped = rc ? 0 : spare_claim(&memory->spare, pages);
+	uint64_t mapped = rc ? 0 : spare_store(&memory->spare, changes, memory->ram->host);
 
 	/* One allocation is cheaper than one a page. The writes report any failure that matters. */
 	if (!rc && pages - mapped >= SHORTEST_PREALLOCATION)

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vmm/base/util.h"
+#include "snapshot/extents.h"
 
 /* Enough for a typical command. What is left over costs a little to give back. */
 #define SPARE_PAGES 832
@@ -22,11 +22,13 @@ struct spare {
  */
 bool spare_may_map(int fd);
 
+/* Call it once, before any other, while signal handlers can still be set. */
+void spare_catch_faults(void);
 /* Borrows `fd`, an empty file. If anything fails, the checkpoint is merely slower. */
 void spare_begin(struct spare *spare, int fd);
 /* Does a short slice of the work. Call it while spare->filling. */
 void spare_fill(struct spare *spare);
-/* How many of the first `wanted` pages can now be stored through the mapping without a fault. */
-uint64_t spare_claim(struct spare *spare, uint64_t wanted);
+/* Copies the pages of `changes` that it is ready for from `ram`, and returns how many, or 0. */
+uint64_t spare_store(struct spare *spare, const struct extent_map *changes, const uint8_t *ram);
 /* Unmaps it, and cuts the file to `used_pages`. */
 MUST_CHECK int spare_end(struct spare *spare, int fd, uint64_t used_pages);

@@ -275,6 +275,24 @@ static void an_export_that_is_cut_or_damaged_anywhere_changes_nothing(void **sta
 	rig_destroy(rig);
 }
 
+static void a_spare_that_faults_is_written_the_slow_way(void **state)
+{
+	struct rig *rig = rig_boot();
+	struct extent_map changes = {0};
+	uint8_t stored[PAGE_BYTES];
+
+	(void)state;
+	rig_prepare_spare(rig, 1);
+	assert_ok(ftruncate(rig->spare, 0));
+	memset(rig->ram.host, 7, PAGE_BYTES);
+	ram_mark_dirty(&rig->ram, rig->ram.host, PAGE_BYTES);
+	assert_ok(memory_seal(&rig->live.memory, rig->spare, &changes));
+	assert_ok(fd_pread_all(rig->spare, stored, sizeof(stored), 0));
+	assert_memory_equal(stored, rig->ram.host, sizeof(stored));
+	extents_free(&changes);
+	rig_destroy(rig);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -288,6 +306,7 @@ int main(void)
 		RIG_TEST(released_pages_read_as_zeros_and_a_rollback_brings_them_back),
 		RIG_TEST(bytes_that_a_rollback_left_in_the_top_never_show),
 		RIG_TEST(a_layer_that_still_has_a_writer_is_not_published),
+		RIG_TEST(a_spare_that_faults_is_written_the_slow_way),
 		RIG_TEST(a_short_or_missing_layer_is_refused_on_restore),
 		RIG_TEST(an_export_that_is_cut_or_damaged_anywhere_changes_nothing),
 	};
