@@ -62,6 +62,27 @@ static int measure_starts(struct bench *bench, struct probe *probe, struct err *
 	return rc;
 }
 
+static int measure_pool(struct bench *bench, const struct probe *probe, struct err *err)
+{
+	const char *const run[] = {"run", "--kernel", probe->kernel.text, PROBE_IMAGE, NULL};
+	const char *const fill[] = {"pool",      "--kernel", probe->kernel.text,
+				    PROBE_IMAGE, "--min",    "2",
+				    "--max",     "2",        NULL};
+	struct result *result = result_begin(bench, "pooled");
+	struct child child;
+
+	result->dirty_bytes = bench->pages * PAGE_BYTES;
+	for (uint64_t i = 0; i < bench->runs; i++) {
+		int rc = vmm_call(bench, fill, true, NULL, &child, err); /* returns when full */
+
+		usleep(PAUSE_US);
+		if (rc || (rc = pooled_once(bench, run, result, err)))
+			return rc;
+	}
+	return vmm_call(bench, (const char *const[]){"pool", "rm", PROBE_IMAGE, NULL}, false, NULL,
+			&child, err);
+}
+
 static int exec_once(struct bench *bench, struct sandbox *sandbox, const char *base,
 		     struct result *result, struct err *err)
 {
@@ -136,6 +157,8 @@ int probe_measure(struct bench *bench, struct err *err)
 	bench->command = only_true;
 	if (!rc)
 		rc = measure_starts(bench, &probe, err);
+	if (!rc)
+		rc = measure_pool(bench, &probe, err);
 	for (size_t i = 0; !rc && i < ARRAY_LEN(operations); i++)
 		rc = measure_operation(bench, &probe, &operations[i], err);
 	bench->command = command;
