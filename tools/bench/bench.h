@@ -142,6 +142,8 @@ MUST_CHECK int vmm_call(struct bench *bench, const char *const *words, bool size
 			const char *const *command, struct child *child, struct err *err);
 /* Waits for every child. This process is the subreaper, and a keeper is a sandbox's last to go. */
 void await_teardown(void);
+/* What the children that have been waited for, and theirs, have used. */
+uint64_t cpu_ns_of_children(void);
 /* For what is slow, or gives many samples at a time: one in `share` of the runs, and at least 1. */
 uint64_t fewer_runs(const struct bench *bench, uint64_t share);
 MUST_CHECK int bench_create(struct bench *bench, struct sandbox *sandbox, struct err *err);

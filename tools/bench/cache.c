@@ -41,8 +41,7 @@ static struct usage usage_of_children(const struct store *store)
 
 	getrusage(RUSAGE_CHILDREN, &used);
 	return (struct usage){
-		.cpu_ns = (double)(used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1e9 +
-			  (double)(used.ru_utime.tv_usec + used.ru_stime.tv_usec) * 1e3,
+		.cpu_ns = (double)cpu_ns_of_children(),
 		.read_bytes = (double)used.ru_inblock * SECTOR_BYTES,
 		.major_faults = (double)used.ru_majflt,
 		.disk_reads = reads_of_disk(store),

@@ -4,12 +4,12 @@
 #include "tools/bench/report.h"
 #include "vmm/base/text.h"
 
-#define WIDTH 960
+#define WIDTH 1000
 #define MARGIN 16
-#define PLOT_LEFT 400
-#define PLOT_RIGHT 880
+#define PLOT_LEFT 540
+#define PLOT_RIGHT 930
 #define ROW 19
-#define LABEL_BYTES 64
+#define LABEL_BYTES 56
 #define SMALLEST 1e-4
 #define LARGEST 1e9
 
@@ -70,7 +70,10 @@ static void put_row(struct chart *chart, const json_t *result)
 
 	result_title(result, &label);
 	label.len = min_u64(label.len, LABEL_BYTES);
-	put_text(chart, PLOT_LEFT - 10, " text-anchor=\"end\"", buf_slice(&label));
+	put_text(chart, MARGIN, "", buf_slice(&label));
+	label.len = 0;
+	buf_printf(&label, "%.*s", LABEL_BYTES / 2, text_of(result, "name"));
+	put_text(chart, PLOT_LEFT - 10, " text-anchor=\"end\" fill=\"#666\"", buf_slice(&label));
 	put_line(chart, PLOT_LEFT, middle, x, middle, "#e4e4e4", 1);
 	put_line(chart, x, middle, end, middle, colour, 2);
 	buf_printf(&chart->body, "<circle cx=\"%d\" cy=\"%d\" r=\"4\" fill=\"%s\"/>\n", x, middle,

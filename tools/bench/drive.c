@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -85,6 +86,15 @@ void await_teardown(void)
 {
 	while (wait(NULL) > 0)
 		continue;
+}
+
+uint64_t cpu_ns_of_children(void)
+{
+	struct rusage used = {0};
+
+	getrusage(RUSAGE_CHILDREN, &used);
+	return (uint64_t)(used.ru_utime.tv_sec + used.ru_stime.tv_sec) * NS_PER_S +
+	       (uint64_t)(used.ru_utime.tv_usec + used.ru_stime.tv_usec) * 1000;
 }
 
 uint64_t fewer_runs(const struct bench *bench, uint64_t share)

@@ -141,8 +141,8 @@ static int read_cpu(const struct clone *clone, double *ns, struct err *err)
 	return 0;
 }
 
-static int add_idle(const struct bench *bench, struct result *result, struct clone *clones,
-		    uint64_t count, struct err *err)
+static int add_idle(const struct bench *bench, struct result *result, const char *series,
+		    struct clone *clones, uint64_t count, struct err *err)
 {
 	int rc = 0;
 
@@ -157,7 +157,7 @@ static int add_idle(const struct bench *bench, struct result *result, struct clo
 	double window = (double)(monotonic_ns() - began), now;
 
 	for (uint64_t i = 0; !rc && i < count && !(rc = read_cpu(&clones[i], &now, err)); i++)
-		result_add_as(result, "keeper, monitor and guest", UNIT_PERCENT_OF_CPU,
+		result_add_as(result, series, UNIT_PERCENT_OF_CPU,
 			      100 * (now - clones[i].cpu_ns) / window);
 	return rc;
 }
@@ -198,6 +198,14 @@ static int make_clone(struct bench *bench, struct clone *clone, struct err *err)
 	return 0;
 }
 
+static void headline_the_second(struct result *result)
+{
+	struct series first = result->series[0];
+
+	result->series[0] = result->series[1];
+	result->series[1] = first;
+}
+
 static int measure_clones(struct bench *bench, struct clone *clones, uint64_t count,
 			  struct err *err)
 {
@@ -215,15 +223,12 @@ static int measure_clones(struct bench *bench, struct clone *clones, uint64_t co
 	if (!rc)
 		add_memory(memory, clones, count, before);
 	free(before);
-	if (rc || (rc = add_idle(bench, idle, clones, count, err)) ||
+	if (rc || (rc = add_idle(bench, idle, "just after its command", clones, count, err)) ||
+	    (rc = add_idle(bench, idle, "keeper, monitor and guest", clones, count, err)) ||
 	    (rc = time_starts(bench, start, AMONG, err)))
 		return rc;
-
-	/* The later figure is the headline. */
-	struct series alone = start->series[0];
-
-	start->series[0] = start->series[1];
-	start->series[1] = alone;
+	headline_the_second(idle);
+	headline_the_second(start);
 	result_add_as(start, "against the first", UNIT_RATIO,
 		      result_percentile(start, AMONG, 50) / result_percentile(start, ALONE, 50));
 	return 0;

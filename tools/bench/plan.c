@@ -126,6 +126,22 @@ static int run_all(struct bench *bench, const struct plan *plan, json_t *report,
 	return rc;
 }
 
+static int check_image(const struct bench *bench, const struct plan *plan, struct err *err)
+{
+	const struct store *store = &bench->client.store;
+
+	if (store_reference_id(store, store_path("images", bench->image).text) ||
+	    store_reference_id(store, store_path("snapshots", bench->image).text))
+		return 0;
+	for (size_t i = 0; i < scenario_count; i++)
+		if ((plan->scenarios >> i & 1) && !(scenarios[i].flags & SCENARIO_NO_LINUX))
+			return err_set(err, ENOENT,
+				       "there is no image or snapshot named %.210s (choose one "
+				       "with --image, or run make bench)",
+				       bench->image);
+	return 0;
+}
+
 int plan_run(struct bench *bench, const struct plan *plan, json_t *report, struct err *err)
 {
 	int rc = install_path("bin/vmm", &bench->vmm, err);
@@ -134,7 +150,7 @@ int plan_run(struct bench *bench, const struct plan *plan, json_t *report, struc
 		return rc;
 	fd_raise_limit();
 	setenv(PHASES_FD_VARIABLE, PHASES_FD_TEXT, 1);
-	if (!(rc = private_store_open(bench, err)))
+	if (!(rc = private_store_open(bench, err)) && !(rc = check_image(bench, plan, err)))
 		rc = run_all(bench, plan, report, err);
 	private_store_remove(bench);
 	supervisor_end();

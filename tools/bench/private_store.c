@@ -3,14 +3,19 @@
  * template. Layers never change, so hard links share them.
  */
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "tools/bench/supervise.h"
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
+#include "vmm/client/pool.h"
+
+#define FOLDER_PREFIX "bench."
 
 struct mirror {
 	const struct store *from, *to;
@@ -85,19 +90,82 @@ static int mirror_store(const struct store *from, const struct store *to, const 
 	return rc ? err_sys(err, rc, "cannot link the %s into %s", mirror.folder, to->path) : 0;
 }
 
-int private_store_open(struct bench *bench, struct err *err)
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+	(void)status, (void)type, (void)place;
+	return remove(path);
+}
+
+static void remove_folder(const char *path)
+{
+	struct err err;
+
+	if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT)) {
+		err_format(&err, errno, "cannot remove %s", path);
+		err_report(&err);
+	}
+}
+
+static int remove_sandbox(void *client, const char *id)
+{
+	struct sandbox sandbox;
+	struct err ignored; /* it has a lifetime */
+
+	if (!sandbox_find(client, id, &sandbox, &ignored))
+		ignore_failure(sandbox_remove(&sandbox, &ignored));
+	return 0;
+}
+
+/* A benchmark locks its folder before it makes a store there, and until it ends. */
+static int remove_if_abandoned(void *context, const char *name)
+{
+	const struct store *users = context;
+	char path[PATH_MAX + NAME_MAX + 16];
+	struct client client = {0};
+	struct err ignored; /* the next benchmark tries again */
+
+	if (fnmatch(FOLDER_PREFIX "??????", name, 0))
+		return 0;
+
+	SCOPED_FD folder = openat(users->dir, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+
+	snprintf(path, sizeof(path), "%s/%s/store", users->path, name);
+	if (folder < 0 || faccessat(folder, "store/sandboxes", F_OK, 0) ||
+	    flock(folder, LOCK_EX | LOCK_NB) || store_open_at(&client.store, path, &ignored))
+		return 0;
+	ignore_failure(pool_end(&client, NULL, &ignored));
+	store_each(&client.store, "sandboxes", remove_sandbox, &client);
+	store_close(&client.store);
+	*strrchr(path, '/') = '\0';
+	remove_folder(path);
+	return 0;
+}
+
+static int make_folder(const struct store *users, struct file_path *folder, struct err *err)
 {
 	char home[PATH_MAX], path[PATH_MAX + 32];
+
+	snprintf(path, sizeof(path), "%s/" FOLDER_PREFIX "XXXXXX",
+		 realpath(users->path, home) ?: users->path);
+	if (!mkdtemp(path))
+		return err_sys(err, errno, "cannot make a folder in %s", users->path);
+	text_copy(folder->text, sizeof(folder->text), path);
+
+	int lock = open(path, O_RDONLY | O_CLOEXEC); /* stays open */
+
+	return lock < 0 || flock(lock, LOCK_EX) ? err_sys(err, errno, "cannot lock %s", path) : 0;
+}
+
+int private_store_open(struct bench *bench, struct err *err)
+{
+	char path[PATH_MAX + 32];
 	struct store users;
 	int rc = store_open(&users, err);
 
 	if (rc)
 		return rc;
-	snprintf(path, sizeof(path), "%s/bench.XXXXXX", realpath(users.path, home) ?: users.path);
-	if (strlen(path) >= PATH_MAX || !mkdtemp(path)) {
-		rc = err_sys(err, errno, "cannot make a folder in %s", users.path);
-	} else {
-		text_copy(bench->scratch.text, sizeof(bench->scratch.text), path);
+	store_each(&users, ".", remove_if_abandoned, &users);
+	if (!(rc = make_folder(&users, &bench->scratch, err))) {
 		snprintf(path, sizeof(path), "%s/store", bench->scratch.text);
 		setenv("VMM_HOME", path, 1);
 		if (!(rc = store_open(&bench->client.store, err)))
@@ -107,19 +175,8 @@ int private_store_open(struct bench *bench, struct err *err)
 	return rc;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-	(void)status, (void)type, (void)place;
-	return remove(path);
-}
-
 void private_store_remove(struct bench *bench)
 {
-	struct err err;
-
-	if (bench->scratch.text[0] &&
-	    nftw(bench->scratch.text, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT)) {
-		err_format(&err, errno, "cannot remove %s", bench->scratch.text);
-		err_report(&err);
-	}
+	if (bench->scratch.text[0])
+		remove_folder(bench->scratch.text);
 }

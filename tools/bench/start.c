@@ -90,6 +90,18 @@ static int discard_template(void *context, const char *name)
 	return unlinkat(store->dir, store_path("templates", name).text, 0) ? -errno : 0;
 }
 
+/* With their files, which the next boot would otherwise collect, and flush for. */
+static int discard_templates(struct bench *bench, struct err *err)
+{
+	struct store *store = &bench->client.store;
+	struct child child;
+	int rc = store_each(store, "templates", discard_template, store);
+
+	if (rc)
+		return err_sys(err, rc, "cannot discard a template in %s", store->path);
+	return vmm_call(bench, (const char *const[]){"gc", NULL}, false, NULL, &child, err);
+}
+
 int boot_measure(struct bench *bench, struct err *err)
 {
 	static const char *const names[PHASE_COUNT] = {
@@ -105,16 +117,17 @@ int boot_measure(struct bench *bench, struct err *err)
 	/* The first only fills the page cache. */
 	for (uint64_t i = 0; i <= fewer_runs(bench, BOOT_RUN_SHARE); i++) {
 		struct timed_run run;
-		int rc = store_each(store, "templates", discard_template, store);
+		int rc = discard_templates(bench, err);
+		uint64_t cpu_ns = cpu_ns_of_children();
 
-		if (rc)
-			return err_sys(err, rc, "cannot discard a template in %s", store->path);
 		usleep(SETTLE_US);
-		if ((rc = run_once(bench, RUN_FROM(bench->image), &run, err)))
+		if (rc || (rc = run_once(bench, RUN_FROM(bench->image), &run, err)))
 			return rc;
-		if (i)
-			add_run(result, &run, names);
 		await_teardown();
+		if (!i)
+			continue;
+		add_run(result, &run, names);
+		result_add(result, "CPU used, with teardown", cpu_ns_of_children() - cpu_ns);
 	}
 	return 0;
 }
@@ -124,14 +137,20 @@ int pooled_once(struct bench *bench, const char *const *words, struct result *re
 {
 	static const char *const names[PHASE_COUNT] = {
 		[PHASE_PROGRAM] = "launch the program",
-		[PHASE_WAKE] = "claim and wake a sandbox",
+		[PHASE_STATE] = "claim a sandbox",
+		[PHASE_WAKE] = "wake the guest",
 		[PHASE_COMMAND] = "run the command",
 	};
 	struct timed_run run;
 	int rc = run_once(bench, words, &run, err);
 
+<<<<<<< HEAD
 	/* A claim spends no time on a VM. */
 	if (!rc && run.phases.ended_ns[PHASE_VM] != run.phases.ended_ns[PHASE_STORE])
+=======
+	/* A claimed sandbox spends no time between these two. */
+	if (!rc && run.phases.ended_ns[PHASE_VM] > run.phases.ended_ns[PHASE_STORE])
+>>>>>>> 141bfe4 (wip)
 		return err_set(err, EPROTO, "vmm run took nothing from the pool");
 	if (!rc && result)
 		add_run(result, &run, names);

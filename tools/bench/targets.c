@@ -5,6 +5,7 @@
 #include "vmm/base/text.h"
 
 #define COUNTED "M instructions"
+#define PROBE_TARGET_PAGES 300
 #define PEER_START "launch to first result"
 
 enum bound {
@@ -124,7 +125,8 @@ static void judge_ratio(json_t *targets, const char *name, double above, double 
 static void judge_against_others(json_t *targets, const json_t *results, const json_t *ours)
 {
 	const char *variant = text_of(ours, "variant");
-	bool probe = text_is(ours, "scenario", "probe") && text_is(ours, "unit", "ms");
+	bool probe = text_is(ours, "scenario", "probe") && text_is(ours, "unit", "ms") &&
+		     number_of(ours, "dirty_bytes") == PROBE_TARGET_PAGES * PAGE_BYTES;
 	double p50 = number_of(ours, "p50");
 	char name[160];
 

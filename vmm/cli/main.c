@@ -18,7 +18,7 @@ static const struct command command_image_import = {
 
 static const struct command command_bench = {
 	.name = "bench",
-	.summary = "Measure start, checkpoint, rollback, fork and resume",
+	.summary = "Measure starts, snapshots, memory and throughput",
 	.helper = "bin/vmm-bench",
 };
 
