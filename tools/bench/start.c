@@ -144,13 +144,8 @@ int pooled_once(struct bench *bench, const char *const *words, struct result *re
 	struct timed_run run;
 	int rc = run_once(bench, words, &run, err);
 
-<<<<<<< HEAD
-	/* A claim spends no time on a VM. */
-	if (!rc && run.phases.ended_ns[PHASE_VM] != run.phases.ended_ns[PHASE_STORE])
-=======
 	/* A claimed sandbox spends no time between these two. */
 	if (!rc && run.phases.ended_ns[PHASE_VM] > run.phases.ended_ns[PHASE_STORE])
->>>>>>> 141bfe4 (wip)
 		return err_set(err, EPROTO, "vmm run took nothing from the pool");
 	if (!rc && result)
 		add_run(result, &run, names);
