@@ -1,7 +1,7 @@
 # Not position-independent: relocation would dirty pages, and every clone would fault on them.
-$(BUILD)/agent/init: $(call objects,guest/main.c) $(LIBRARY)
+$(BUILD)/agent/init: guest/layout.ld $(call objects,guest/main.c) $(LIBRARY)
 	@mkdir -p $(@D)
-	$(CC) -static -no-pie $(LINK) $(LDFLAGS) -Wl,--build-id=none -s $^ -o $@
+	$(CC) -static -no-pie $(LINK) $(LDFLAGS) -Wl,--build-id=none -s -T $^ -o $@
 
 # The archive's modification time keys cached boots, so it changes only when its bytes do.
 $(BUILD)/agent/packed: $(BUILD)/agent/init guest/pack-init \

@@ -2,6 +2,7 @@
 #include "vmm/kvm/x86_64/kernel.h"
 
 #include <elf.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "vmm/base/fd.h"
@@ -23,6 +24,8 @@ int load_file_range(struct ram *ram, struct gpa address, int fd, uint64_t offset
 	if (!host)
 		return -EFAULT;
 	ram_mark_dirty(ram, host, len);
+	/* Only a hint: it saves the read a fault for each page. */
+	madvise((char *)host - address.value % PAGE_BYTES, len, MADV_POPULATE_WRITE);
 	return offset > INT64_MAX - len ? -ENODATA : fd_pread_all(fd, host, len, offset);
 }
 
