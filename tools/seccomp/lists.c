@@ -80,7 +80,7 @@ static const struct allowed_call keeper[] = {
 	/* Clients and the monitor, but no network. */
 	IF(socket, 0, AF_UNIX), IF(socketpair, 0, AF_UNIX), ANY(bind), ANY(listen), ANY(accept4),
 	ANY(connect), ANY(shutdown), ANY(sendto), ANY(recvfrom), ANY(sendmsg), ANY(recvmsg),
-	ANY(poll), ANY(ppoll), ANY(clock_nanosleep),
+	ANY(splice), ANY(poll), ANY(ppoll), ANY(clock_nanosleep),
 	IF(setsockopt, 2, SO_LINGER),		/* resetting the client of a published port */
 	/* Its children: the monitor, which it has a handle on, and a copy of itself for chores. */
 	ANY(pidfd_send_signal), ANY(wait4), IF_BITS(clone, 0, NEW_NAMESPACES, 0), ANY(pipe2),

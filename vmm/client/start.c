@@ -1,5 +1,6 @@
 #include "vmm/client/start.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -25,7 +26,8 @@ static int fork_keeper(struct client *client, struct launch *launch, struct sand
 {
 	int pair[2];
 
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair))
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) ||
+	    fcntl(pair[1], F_SETFL, O_NONBLOCK))
 		return err_sys(err, errno, "cannot start a keeper");
 
 	pid_t keeper = fork();

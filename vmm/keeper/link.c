@@ -8,10 +8,6 @@
 #include "vmm/keeper/receive.h"
 #include "vmm/protocol/monitor.h"
 
-/* Most links carry a few small frames, so a buffer grows only once it has been filled. */
-#define FIRST_READ_BYTES KIB
-#define BULK_READ_BYTES (128 * KIB)
-
 struct link *link_create(int client)
 {
 	struct link *link = calloc(1, sizeof(*link));
@@ -38,29 +34,9 @@ void link_destroy(struct link *link)
 	fd_close(&link->client);
 	fd_close(&link->guest);
 	fd_close(&link->passed);
-	buf_free(&link->to_guest.bytes);
-	buf_free(&link->to_client.bytes);
+	flow_free(&link->to_guest);
+	flow_free(&link->to_client);
 	free(link);
-}
-
-static bool flow_wants_input(const struct flow *flow)
-{
-	return !flow->ended && !flow->checked;
-}
-
-static void flow_read(struct flow *flow, int fd)
-{
-	struct buf *bytes = &flow->bytes;
-	size_t room = bytes->capacity > FIRST_READ_BYTES ? BULK_READ_BYTES : FIRST_READ_BYTES;
-	uint8_t *at = buf_reserve(bytes, room);
-	ssize_t n = at ? recv(fd, at, room, MSG_DONTWAIT) : 0;
-
-	if (n > 0)
-		bytes->len += (size_t)n;
-	else if (!n || (errno != EAGAIN && errno != EINTR))
-		flow->ended = true;
-	if (n == FIRST_READ_BYTES)
-		buf_reserve(bytes, BULK_READ_BYTES);
 }
 
 /* The start of a request, which a descriptor may come with. */
@@ -79,29 +55,6 @@ static void read_first(struct link *link)
 		buf_reserve(bytes, FRAME_HEADER_BYTES + AGENT_MAX_PAYLOAD + BULK_READ_BYTES);
 	buf_append(bytes, start, (size_t)n);
 	explicit_bzero(start, (size_t)n);
-}
-
-static void flow_write(struct flow *flow, int fd)
-{
-	ssize_t n = flow->checked && !flow->shut
-			    ? send(fd, flow->bytes.data, flow->checked, MSG_DONTWAIT | MSG_NOSIGNAL)
-			    : 0;
-
-	flow->shut |= n < 0 && errno != EAGAIN && errno != EINTR;
-	if (flow->shut)
-		n = (ssize_t)flow->checked;
-	if (n > 0) {
-		buf_consume(&flow->bytes, (size_t)n);
-		flow->checked -= (size_t)n;
-	}
-}
-
-static void flow_pass_on_end(struct flow *flow, int fd)
-{
-	if (flow->ended && !flow->checked && !flow->shut) {
-		shutdown(fd, SHUT_WR);
-		flow->shut = true;
-	}
 }
 
 static int next_unchecked(const struct flow *flow, struct frame *frame)
@@ -124,7 +77,7 @@ static bool is_stream_frame(uint16_t type)
 static void finish(struct link *link)
 {
 	fd_close(&link->guest);
-	link->to_client.bytes.len = link->to_client.checked;
+	flow_drop_unchecked(&link->to_client);
 	link->state = LINK_CLOSING;
 }
 
@@ -133,7 +86,7 @@ static void send_own_frames(struct link *link)
 	link->to_client.checked = link->to_client.bytes.len;
 	flow_write(&link->to_client, link->client);
 	if (link->to_client.bytes.failed ||
-	    (link->state == LINK_CLOSING && !link->to_client.checked))
+	    (link->state == LINK_CLOSING && !flow_has_output(&link->to_client)))
 		link->state = LINK_DONE;
 }
 
@@ -360,7 +313,7 @@ static void advance(struct link *link)
 	flow_write(&link->to_client, link->client);
 	if (link->state == LINK_RAW)
 		flow_pass_on_end(&link->to_client, link->client);
-	if ((link->state == LINK_CLOSING && !link->to_client.checked) ||
+	if ((link->state == LINK_CLOSING && !flow_has_output(&link->to_client)) ||
 	    (link->state == LINK_RAW && link->to_client.shut && link->to_guest.shut))
 		link->state = LINK_DONE;
 }
@@ -388,14 +341,21 @@ static bool reads_client(const struct link *link)
 void link_watch(const struct link *link, struct pollfd watch[2])
 {
 	short client = (short)((reads_client(link) ? POLLIN : 0) |
-			       (link->to_client.checked ? POLLOUT : 0));
+			       (flow_has_output(&link->to_client) ? POLLOUT : 0));
 	short guest = (short)((flow_wants_input(&link->to_client) ? POLLIN : 0) |
-			      (link->to_guest.checked ? POLLOUT : 0));
+			      (flow_has_output(&link->to_guest) ? POLLOUT : 0));
 	/* A hang-up is reported whatever is asked for, so an end that must wait is left out. */
 	bool client_waits = link->state == LINK_RAW && !client;
 
 	watch[0] = (struct pollfd){client_waits ? -1 : link->client, client, 0};
 	watch[1] = (struct pollfd){guest ? link->guest : -1, guest, 0};
+}
+
+static enum flow_content content_of(const struct link *link)
+{
+	if (link->state == LINK_RAW)
+		return FLOW_RAW;
+	return link->state == LINK_FRAMES ? FLOW_FRAMES : FLOW_REQUEST;
 }
 
 void link_service(struct link *link, const struct pollfd watch[2])
@@ -407,11 +367,13 @@ void link_service(struct link *link, const struct pollfd watch[2])
 	if (watch[0].revents && link->state == LINK_NEW && !link->to_guest.bytes.len)
 		read_first(link);
 	else if (watch[0].revents && reads_client(link))
-		flow_read(&link->to_guest, link->client);
+		link->tally.bytes_in +=
+			flow_read(&link->to_guest, content_of(link), link->client, link->guest);
 	if (watch[1].revents && link->state == LINK_DIALLING)
 		check_acceptance(link);
 	else if (watch[1].revents && link->guest >= 0 && flow_wants_input(&link->to_client))
-		flow_read(&link->to_client, link->guest);
+		link->tally.bytes_out +=
+			flow_read(&link->to_client, content_of(link), link->guest, link->client);
 	if (link->state == LINK_NEW || link->state == LINK_HOLDING) {
 		look_for_request(link);
 		flow_write(&link->to_client, link->client);

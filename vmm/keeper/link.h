@@ -6,16 +6,9 @@
 
 #include <poll.h>
 
+#include "vmm/keeper/flow.h"
 #include "vmm/protocol/control.h"
 #include "vmm/protocol/network.h"
-
-/* Bytes on their way in one direction. */
-struct flow {
-	struct buf bytes;
-	size_t checked; /* how many may be passed on */
-	bool ended;     /* the source has sent its last */
-	bool shut;      /* the destination takes no more */
-};
 
 enum link_state {
 	LINK_NEW,      /* reading its request */
