@@ -118,10 +118,12 @@ void get_exact(struct fields *in, uint16_t tag, void *to, size_t len)
 
 uint64_t get_u64(struct fields *in, uint16_t tag)
 {
-	uint8_t bytes[8];
+	struct slice value;
 
-	get_exact(in, tag, bytes, sizeof(bytes));
-	return load_le64(bytes);
+	if (find(in, tag, &value) && value.len == sizeof(uint64_t))
+		return load_le64(value.data);
+	in->bad = true;
+	return 0;
 }
 
 uint64_t get_u64_or(struct fields *in, uint16_t tag, uint64_t fallback)

@@ -131,7 +131,6 @@ int vm_start_threads(struct vm *vm, int (*confine)(struct err *err), struct err 
 {
 	struct sigaction action = {.sa_handler = on_kick};
 	pthread_attr_t attributes;
-	eventfd_t count;
 	int rc = 0;
 
 	sigaction(KICK_SIGNAL, &action, NULL);
@@ -142,8 +141,13 @@ int vm_start_threads(struct vm *vm, int (*confine)(struct err *err), struct err 
 	for (unsigned i = 0; !rc && i < vm->cpus; i++)
 		rc = pthread_create(&vm->vcpu[i].thread, &attributes, run_vcpu, &vm->vcpu[i]);
 	pthread_attr_destroy(&attributes);
-	if (rc)
-		return err_sys(err, rc, "cannot start a vCPU thread");
+	return rc ? err_sys(err, rc, "cannot start a vCPU thread") : 0;
+}
+
+int vm_await_threads(struct vm *vm, struct err *err)
+{
+	eventfd_t count;
+
 	while (!vm_is_paused(vm))
 		eventfd_read(vm->event_fd, &count);
 	return vm_get_end(vm) == VM_ALIVE ? 0 : err_set(err, EPERM, "%s", vm->end_detail);

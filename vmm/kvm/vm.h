@@ -69,8 +69,9 @@ MUST_CHECK int vm_attach(struct vm *vm, struct device_place place, bus_handler_f
 /* Prepares the first vCPU to enter what machine_load_kernel loaded. */
 MUST_CHECK int vm_boot(struct vm *vm, struct gpa entry, struct err *err);
 
-/* Returns once each vCPU has a thread, which has called `confine` (unless NULL) and parked. */
+/* Gives each vCPU a thread, which calls `confine` (unless NULL) and parks. Await that next. */
 MUST_CHECK int vm_start_threads(struct vm *vm, int (*confine)(struct err *err), struct err *err);
+MUST_CHECK int vm_await_threads(struct vm *vm, struct err *err);
 void vm_resume(struct vm *vm);
 /* Asks the vCPUs to park. Run the loop until vm_is_paused, since they may be waiting for it. */
 void vm_pause(struct vm *vm);
