@@ -25,6 +25,7 @@
 #define MAX_IN_FLIGHT_BYTES (8 * MIB)
 
 #define MIN_REQUEST_COST (4 * KIB)
+#define BRIEF_BYTES (32 * KIB)
 
 #define CONFIG(member) offsetof(struct virtio_blk_config, member)
 
@@ -112,6 +113,7 @@ static void submit_transfer(struct request *request, enum loop_op_kind kind, int
 	request->op.iov = iov;
 	request->op.iov_count = count;
 	request->op.len = len;
+	request->op.is_brief = len <= BRIEF_BYTES && !request->blk->dev.in_flight;
 	submit(request, kind, fd, offset);
 }
 

@@ -102,13 +102,19 @@ static void file_operations_give_their_results(void **state)
 
 	(void)state;
 	assert_int_equal(perform(op), 6);
+	op.is_brief = true;
+	op.iov_count = 1;
+	op.offset = 6;
+	assert_int_equal(perform(op), 2);
+	op.fd = -1;
+	assert_int_equal(perform(op), -EBADF);
 	assert_int_equal(
 		perform((struct loop_op){.kind = LOOP_PUNCH, .fd = file, .offset = 3, .len = 2}),
 		0);
 	assert_int_equal(perform((struct loop_op){.kind = LOOP_FDATASYNC, .fd = file}), 0);
 	op = (struct loop_op){.kind = LOOP_READV, .fd = file, .iov = &all, .iov_count = 1};
 	assert_int_equal(perform(op), 8);
-	assert_memory_equal(text, "\0\0a\0\0def", 8);
+	assert_memory_equal(text, "\0\0a\0\0dab", 8);
 	op.fd = -1;
 	assert_int_equal(perform(op), -EBADF);
 }

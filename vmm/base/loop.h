@@ -9,7 +9,7 @@
  * loop_destroy it makes only these system calls, all from the I/O thread and its children:
  *
  *     both      futex, and clock_gettime where there is no vDSO
- *     io_uring  io_uring_enter, and readv and writev for a tap that refuses RWF_NOWAIT
+ *     io_uring  io_uring_enter, pwritev, and readv and writev for a tap that refuses RWF_NOWAIT
  *     epoll     epoll_ctl, epoll_wait (epoll_pwait on aarch64), read, write, readv, writev
  *               in its workers: preadv, pwritev, fdatasync, fallocate
  *               to start one: rt_sigprocmask, rt_sigaction, mmap, mprotect, clone3 (or clone, if
@@ -67,6 +67,7 @@ struct loop_op {
 	const struct iovec *iov;
 	unsigned iov_count;
 	short events;
+	bool is_brief; /* a small write with none before it, which the I/O thread may make itself */
 	uint64_t len, offset, deadline;
 	loop_done_fn *done;
 

@@ -7,18 +7,53 @@
 
 #include "vmm/base/loop_backend.h"
 
+/* A write that takes this long has had to wait, and so the next ones go to the workers. */
+#define SLOW_WRITE_NS NS_PER_MS
+#define SLOW_SPELL_NS (5 * NS_PER_S)
+
 struct uring_loop {
 	struct loop loop;
 	struct io_uring ring;
+	struct loop_op *own_write; /* that this thread makes itself, in this turn */
+	uint64_t slow_until_ns;
 };
+
+static struct uring_loop *uring_of(struct loop *loop)
+{
+	return CONTAINER_OF(loop, struct uring_loop, loop);
+}
 
 static struct io_uring *ring_of(struct loop *loop)
 {
-	return &CONTAINER_OF(loop, struct uring_loop, loop)->ring;
+	return &uring_of(loop)->ring;
+}
+
+/* On ext4 the ring hands every buffered write to a worker, which costs more than a small write. */
+static bool keep_write(struct uring_loop *uring, struct loop_op *op)
+{
+	if (op->kind != LOOP_WRITEV || !op->is_brief || uring->own_write ||
+	    monotonic_ns() < uring->slow_until_ns)
+		return false;
+	uring->own_write = op;
+	return true;
+}
+
+static void make_own_write(struct uring_loop *uring)
+{
+	struct loop_op *op = uring->own_write;
+	uint64_t began = monotonic_ns();
+	ssize_t written = pwritev(op->fd, op->iov, (int)op->iov_count, (off_t)op->offset);
+
+	op->result = written < 0 ? -errno : (int)written;
+	if (monotonic_ns() - began > SLOW_WRITE_NS)
+		uring->slow_until_ns = monotonic_ns() + SLOW_SPELL_NS;
 }
 
 static bool start(struct loop *loop, struct loop_op *op)
 {
+	if (keep_write(uring_of(loop), op))
+		return true;
+
 	struct io_uring_sqe *sqe = io_uring_get_sqe(ring_of(loop));
 
 	if (!sqe)
@@ -67,6 +102,11 @@ static bool cancel(struct loop *loop, struct loop_op *op)
 /* EINTR, EBUSY and ETIME all mean the same here: reap what there is, and come back. */
 static void enter_kernel(struct loop *loop, uint64_t deadline)
 {
+	if (uring_of(loop)->own_write) {
+		make_own_write(uring_of(loop));
+		deadline = LOOP_NO_SLEEP;
+	}
+
 	uint64_t now = deadline > LOOP_NO_SLEEP ? monotonic_ns() : LOOP_NO_SLEEP;
 
 	if (!deadline) {
@@ -85,8 +125,12 @@ static void enter_kernel(struct loop *loop, uint64_t deadline)
 static void reap(struct loop *loop)
 {
 	struct io_uring *ring = ring_of(loop);
+	struct loop_op *own_write = uring_of(loop)->own_write;
 	struct io_uring_cqe *cqe;
 
+	uring_of(loop)->own_write = NULL;
+	if (own_write)
+		loop_complete(loop, own_write, own_write->result);
 	while (io_uring_cq_ready(ring) && !io_uring_peek_cqe(ring, &cqe)) {
 		struct loop_op *op = io_uring_cqe_get_data(cqe);
 		int result = cqe->res;
