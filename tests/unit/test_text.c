@@ -117,6 +117,18 @@ static void sizes_and_times_print_briefly(void **state)
 			    "2000-02-29T00:00:00.007Z");
 }
 
+static void dates_agree_with_the_c_library(void **state)
+{
+	(void)state;
+	for (time_t at = 0; at < (time_t)(UINT64_MAX / NS_PER_S); at += 5 * 86400 - 1) {
+		char expected[32];
+		struct tm parts;
+
+		strftime(expected, sizeof(expected), "%FT%T.000Z", gmtime_r(&at, &parts));
+		assert_string_equal(format_time((uint64_t)at * NS_PER_S).text, expected);
+	}
+}
+
 static void check_escape(const char *text, enum text_layout layout, const char *expected)
 {
 	SCOPED_BUF out = {0};
@@ -163,6 +175,7 @@ int main(void)
 		cmocka_unit_test(sizes_are_powers_of_1024),
 		cmocka_unit_test(durations_add_up_and_never_round_to_zero),
 		cmocka_unit_test(sizes_and_times_print_briefly),
+		cmocka_unit_test(dates_agree_with_the_c_library),
 		cmocka_unit_test(control_characters_are_spelled_out),
 		cmocka_unit_test(invalid_utf8_is_spelled_out),
 		cmocka_unit_test(text_is_copied_whole_or_not_at_all),

@@ -2,14 +2,20 @@
 
 #include <stdlib.h>
 
+#include "vmm/base/text.h"
 #include "vmm/base/util.h"
+
+#define MOST_THOUSANDTHS 1000000
 
 uint64_t deadline_scaled_ms(uint64_t ms)
 {
 	const char *setting = getenv(DEADLINE_SCALE_VARIABLE);
-	double scale = setting ? strtod(setting, NULL) : 1;
+	uint64_t thousandths;
 
-	return scale > 0 && scale <= 1000 ? (uint64_t)((double)ms * scale) : ms;
+	if (!setting || parse_thousandths(setting, &thousandths) || !thousandths ||
+	    thousandths > MOST_THOUSANDTHS)
+		return ms;
+	return ms / 1000 * thousandths + ms % 1000 * thousandths / 1000;
 }
 
 uint64_t deadline_after_ms(uint64_t ms)

@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <strings.h>
 
+#define SECONDS_PER_DAY 86400
+
 size_t text_utf8_length(struct slice text)
 {
 	static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
@@ -193,17 +195,26 @@ int text_copy(char *to, size_t capacity, const char *from)
 	return 0;
 }
 
+static unsigned days_in_month(unsigned year, unsigned month)
+{
+	static const uint8_t days[] = {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31};
+
+	return days[month] + (month == 1 && year % 4 == 0 && (year % 100 || year % 400 == 0));
+}
+
+/* Without gmtime, which reads the time zone's file even though it has no use for it. */
 struct short_text format_time(uint64_t realtime_ns)
 {
-	time_t seconds = (time_t)(realtime_ns / NS_PER_S);
+	unsigned seconds = realtime_ns / NS_PER_S % SECONDS_PER_DAY;
+	unsigned day = (unsigned)(realtime_ns / NS_PER_S / SECONDS_PER_DAY), month = 0, year = 1970;
 	struct short_text out;
-	struct tm parts;
 
-	gmtime_r(&seconds, &parts);
-
-	size_t len = strftime(out.text, sizeof(out.text), "%Y-%m-%dT%H:%M:%S", &parts);
-
-	snprintf(out.text + len, sizeof(out.text) - len, ".%03uZ",
-		 (unsigned)(realtime_ns % NS_PER_S / NS_PER_MS));
+	for (unsigned days; day >= (days = 337 + days_in_month(year, 1)); year++)
+		day -= days;
+	for (; day >= days_in_month(year, month); month++)
+		day -= days_in_month(year, month);
+	snprintf(out.text, sizeof(out.text), "%u-%02u-%02uT%02u:%02u:%02u.%03uZ", (uint16_t)year,
+		 (uint8_t)(month + 1), (uint8_t)(day + 1), seconds / 3600, seconds / 60 % 60,
+		 seconds % 60, (unsigned)(realtime_ns % NS_PER_S / NS_PER_MS));
 	return out;
 }
