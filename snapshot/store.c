@@ -21,27 +21,26 @@
 static const char *const folders[] = {"layers",    "manifests", "images", "snapshots",
 				      "templates", "names",     "audit",  "sandboxes"};
 
-static int make_folders(const char *path)
+/* Leaves `path` as it found it. */
+static int make_folders(char *path)
 {
-	char prefix[PATH_MAX];
-
-	text_copy(prefix, sizeof(prefix), path);
-	for (char *slash = prefix; (slash = strchr(slash + 1, '/'));) {
+	for (char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
 		*slash = '\0';
-		mkdir(prefix, 0700);
+		mkdir(path, 0700);
 		*slash = '/';
 	}
 	return mkdir(path, 0700) && errno != EEXIST ? -errno : 0;
 }
 
-int store_open_at(struct store *store, const char *path, struct err *err)
+static int open_beneath(struct store *store, const char *base, const char *suffix, struct err *err)
 {
+	char *path = store->path;
+	size_t len = strlen(base);
+	int rc = text_copy(path, sizeof(store->path), base);
+
 	store->boot_id[0] = '\0';
 	store->dir = -1;
-
-	int rc = text_copy(store->path, sizeof(store->path), path);
-
-	if (!rc)
+	if (!rc && !(rc = text_copy(path + len, sizeof(store->path) - len, suffix)))
 		store->dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (!rc && store->dir < 0 && !(rc = make_folders(path)))
 		store->dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -53,9 +52,15 @@ int store_open_at(struct store *store, const char *path, struct err *err)
 				rc = -errno;
 	if (rc) {
 		store_close(store);
-		return err_sys(err, rc, "cannot open the store %s (set by VMM_HOME)", path);
+		return err_sys(err, rc, "cannot open the store %s%s (set by VMM_HOME)", base,
+			       suffix);
 	}
 	return 0;
+}
+
+int store_open_at(struct store *store, const char *path, struct err *err)
+{
+	return open_beneath(store, path, "", err);
 }
 
 int store_open(struct store *store, struct err *err)
@@ -67,12 +72,9 @@ int store_open(struct store *store, struct err *err)
 	store->dir = -1;
 	for (size_t i = 0; i < ARRAY_LEN(choices); i++) {
 		const char *base = getenv(choices[i].variable);
-		char path[PATH_MAX + 32];
 
-		if (base && *base) {
-			snprintf(path, sizeof(path), "%s%s", base, choices[i].suffix);
-			return store_open_at(store, path, err);
-		}
+		if (base && *base)
+			return open_beneath(store, base, choices[i].suffix, err);
 	}
 	return err_set(err, ENOENT, "there is no folder for vmm's state (set VMM_HOME)");
 }

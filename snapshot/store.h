@@ -17,8 +17,8 @@
 
 struct store {
 	int dir;
-	char path[PATH_MAX];
 	char boot_id[BOOT_ID_BYTES]; /* read on first use */
+	char path[PATH_MAX];
 };
 
 /* Opens $VMM_HOME, creating it if need be. */

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdio_ext.h>
 #include <unistd.h>
 
 #include "vmm/cli/cli.h"
@@ -117,10 +118,8 @@ static int run_command(const struct command *command, char **argv, struct err *e
 	client.keeper_main = keeper_main;
 	if (!command->needs_no_store && (rc = store_open(&client.store, err)))
 		return rc;
-	/* What a killed keeper or manager has left behind. */
-	if (command->is_timed) {
-		sandbox_dir_sweep_if_few(&client.store);
-	} else if (!command->needs_no_store) {
+	/* What a killed keeper or manager has left behind. Of the timed commands, a start looks. */
+	if (!command->is_timed && !command->needs_no_store) {
 		sandbox_dir_sweep(&client.store);
 		pool_dir_sweep(&client.store);
 	}
@@ -184,7 +183,8 @@ int main(int argc, char **argv)
 
 	int status = dispatch(argv + 1, &err);
 
-	if (status >= 0 && (fflush(stdout) || ferror(stdout)))
+	/* Locking the stream, and the C library's own exit, would each cost page faults. */
+	if (((__fpending(stdout) && fflush(stdout)) || ferror_unlocked(stdout)) && status >= 0)
 		status = err_sys(&err, errno, "cannot write the result");
-	return status < 0 ? err_report(&err) : status;
+	_exit(status < 0 ? err_report(&err) : status);
 }

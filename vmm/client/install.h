@@ -15,12 +15,18 @@ MUST_CHECK int install_path(const char *relative, struct file_path *path, struct
 /* 0 for a file that this user can run, or else a negative errno. */
 MUST_CHECK int check_executable(const char *path);
 
-struct guest_files {
-	struct file_path kernel;
-	struct file_path modules; /* "" if the kernel comes with none */
-	struct file_path agent;
+struct found_path {
+	const char *text;
 };
 
-/* `kernel` may be NULL for the lean one if that has been built, and otherwise the stock one. */
-MUST_CHECK int install_find_guest_files(const char *kernel, struct guest_files *files,
+/* The texts last until the next search. They are packed, since each page costs a start a fault. */
+struct guest_files {
+	struct found_path kernel;
+	struct found_path modules; /* "" if the kernel comes with none */
+	struct found_path agent;
+};
+
+/* The kernel that is `given` may be NULL for the lean one if that has been built, and otherwise the
+ * stock one. */
+MUST_CHECK int install_find_guest_files(const char *given, struct guest_files *files,
 					struct err *err);

@@ -164,8 +164,10 @@ uint64_t stock_adjust(struct pool *pool)
 		dismiss_beyond(pool, 0);
 		return 0;
 	}
-	if (now >= pool->check_due)
+	if (now >= pool->check_due) {
 		stock_check_source(pool);
+		sandbox_dir_sweep_if_few(&pool->client->store); /* in place of its claimers */
+	}
 	while (claimed->count && now >= claimed->first->since_ns + CLAIMERS_TURN_NS)
 		peer_drop(pool, claimed->first);
 	demand_shrink_if_due(&pool->demand, now);

@@ -8,9 +8,9 @@
 #include "vmm/protocol/launch.h"
 
 struct client {
-	struct store store;
 	/* What a new keeper runs, in a fork of this process, which must have one thread. */
 	keeper_main_fn *keeper_main;
+	struct store store;
 };
 
 struct sandbox {

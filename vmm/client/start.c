@@ -12,12 +12,20 @@
 #include "vmm/client/pool_claim.h"
 #include "vmm/client/template.h"
 
+/* For one that is all zeros. */
+static void launch_init(struct launch *launch, struct client *client)
+{
+	launch->store = &client->store;
+	launch->folder_lock = -1;
+	sandbox_new_id(launch->record.id);
+	launch->record.created_ns = clock_ns(CLOCK_REALTIME);
+}
+
 struct launch launch_new(struct client *client)
 {
-	struct launch launch = {.store = &client->store, .folder_lock = -1};
+	struct launch launch = {0};
 
-	sandbox_new_id(launch.record.id);
-	launch.record.created_ns = clock_ns(CLOCK_REALTIME);
+	launch_init(&launch, client);
 	return launch;
 }
 
@@ -94,6 +102,8 @@ int launch_finish(struct sandbox *sandbox, struct err *err)
 static int launch_and_wait(struct client *client, struct launch *launch, struct sandbox *sandbox,
 			   struct err *err)
 {
+	sandbox_dir_sweep_if_few(&client->store);
+
 	int rc = launch_begin(client, launch, sandbox, err);
 
 	fd_close(&launch->folder_lock);
@@ -225,12 +235,13 @@ int sandbox_start(struct client *client, const struct sandbox_options *options,
 		  struct sandbox *sandbox, struct err *err)
 {
 	const struct store *store = &client->store;
-	struct launch launch = launch_new(client);
+	struct launch launch = {0};
 	struct sandbox_record *record = &launch.record;
 	SCOPED_NET_LAUNCH(network);
 	int rc = options->name ? store_check_name("sandbox", options->name, err) : 0;
 
 	*sandbox = (struct sandbox){.client = client, .connection = -1};
+	launch_init(&launch, client);
 	if (rc || (rc = policy_check(&options->policy, 0, err)))
 		return rc;
 	if (options->network.len && (rc = net_launch_new(store, options->network, &network, err)))

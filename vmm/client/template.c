@@ -78,7 +78,7 @@ void template_discard(const struct template *template, struct client *client)
 	store_collect_if_free(&client->store);
 }
 
-static int open_boot_file(const struct file_path *path, int *fd, struct err *err)
+static int open_boot_file(const struct found_path *path, int *fd, struct err *err)
 {
 	*fd = path->text[0] ? open(path->text, O_RDONLY | O_CLOEXEC) : -1;
 	return path->text[0] && *fd < 0 ? err_sys(err, errno, "cannot open %s", path->text) : 0;

@@ -13,26 +13,26 @@ static void begin_window(struct audit *audit)
 	audit->guest_events = 0;
 }
 
-static int append_chunk(const char *text, size_t len, void *line)
+static int write_members(struct trail *trail, const char *event, const struct buf *members)
 {
-	buf_append(line, text, len);
-	return 0;
+	SCOPED_BUF line = {0};
+
+	member_raw(&line, NULL, "{");
+	member_time(&line, "time", clock_ns(CLOCK_REALTIME));
+	member_text_or_null(&line, "sandbox", trail->id);
+	member_text_or_null(&line, "event", event);
+	buf_append(&line, ",", members->len != 0);
+	buf_append(&line, members->data, members->len);
+	buf_append(&line, "}\n", 2);
+	return members->failed || line.failed ? -ENOMEM : trail_append(trail, buf_slice(&line));
 }
 
 int audit_write(struct trail *trail, const char *event, json_t *details)
 {
-	json_t *object = json_pack("{s:o, s:s, s:s}", "time", json_time(clock_ns(CLOCK_REALTIME)),
-				   "sandbox", trail->id, "event", event);
-	SCOPED_BUF line = {0};
+	SCOPED_BUF members = {0};
 
-	if (details)
-		json_object_update_new(object, details);
-
-	bool failed = json_dump_callback(object, append_chunk, &line, JSON_STYLE | JSON_COMPACT);
-
-	json_decref(object);
-	buf_append(&line, "\n", 1);
-	return failed || line.failed ? -ENOMEM : trail_append(trail, buf_slice(&line));
+	members_take(&members, details);
+	return write_members(trail, event, &members);
 }
 
 static void count_drop(struct audit *audit)
@@ -56,12 +56,10 @@ void audit_report_drops(struct audit *audit)
 	begin_window(audit);
 }
 
-void audit_event(struct audit *audit, const char *event, json_t *details)
+void audit_members(struct audit *audit, const char *event, const struct buf *members)
 {
-	if (!audit->enabled) {
-		json_decref(details);
+	if (!audit->enabled)
 		return;
-	}
 
 	uint64_t discarded = trail_rotate_if_full(&audit->trail);
 
@@ -73,8 +71,16 @@ void audit_event(struct audit *audit, const char *event, json_t *details)
 				json_pack("{s:o}", "discarded_events", json_count(discarded))))
 			count_drop(audit);
 	}
-	if (audit_write(&audit->trail, event, details))
+	if (write_members(&audit->trail, event, members))
 		count_drop(audit);
+}
+
+void audit_event(struct audit *audit, const char *event, json_t *details)
+{
+	SCOPED_BUF members = {0};
+
+	members_take(&members, details);
+	audit_members(audit, event, &members);
 }
 
 void audit_guest_event(struct audit *audit, const char *event, json_t *details)

@@ -5,6 +5,7 @@
 #include "vmm/base/json.h"
 #include "vmm/keeper/link.h"
 #include "vmm/net/event.h"
+#include "vmm/protocol/members.h"
 
 /* Of the network's settings in one event. */
 #define AUDIT_NETWORK_BYTES (24 * KIB)
@@ -33,6 +34,9 @@ void audit_event(struct audit *audit, const char *event, json_t *details);
 void audit_guest_event(struct audit *audit, const char *event, json_t *details);
 /* One with `details` follows from a client's request, and so is never dropped. */
 void audit_overrun(struct audit *audit, enum counter limit, uint64_t count, json_t *details);
+
+/* As audit_event, and several times cheaper. */
+void audit_members(struct audit *audit, const char *event, const struct buf *members);
 
 /* When events that were dropped must be reported, on monotonic_ns; or 0. */
 uint64_t audit_drops_due(const struct audit *audit);

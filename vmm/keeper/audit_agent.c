@@ -67,62 +67,80 @@ static const char *event_for(uint16_t request)
 }
 
 struct description {
-	json_t *object;
-	uint64_t room[2],
-		cut_bytes; /* lists have room of their own, so they cannot crowd out a user */
+	struct buf members;
+	/* Lists have room of their own, so they cannot crowd out a user. */
+	uint64_t list_room, cut_bytes;
 };
 
-static void describe_text(struct description *out, const struct shown_field *shown,
-			  struct slice text)
+/* What is shown of a value, which may take up `room`. */
+static struct slice shown_part(struct description *out, enum shown_as kind, struct slice text,
+			       uint64_t room)
 {
-	uint64_t *room = &out->room[shown->kind != AS_TEXT];
-	const uint8_t *equals = shown->kind == AS_NAMES ? memchr(text.data, '=', text.len) : NULL;
+	const uint8_t *equals = kind == AS_NAMES ? memchr(text.data, '=', text.len) : NULL;
 	size_t len = equals ? (size_t)(equals - text.data)
 			    : text.len - (text.len && !text.data[text.len - 1]);
-	size_t kept = min_u64(len, shown->kind == AS_TEXT ? PATH_MAX : *room);
+	size_t kept = min_u64(len, room);
 
-	out->cut_bytes += len - kept + !*room;
-	if (!*room)
-		return;
-	*room -= min_u64(*room, kept + 1);
-
-	json_t *value = json_text((struct slice){text.data, kept});
-
-	if (shown->kind == AS_TEXT) {
-		json_object_set_new(out->object, shown->key, value);
-		return;
-	}
-	if (!json_object_get(out->object, shown->key))
-		json_object_set_new(out->object, shown->key, json_array());
-	json_array_append_new(json_object_get(out->object, shown->key), value);
+	out->cut_bytes += len - kept + !room;
+	return (struct slice){text.data, kept};
 }
 
-static void describe_field(struct description *out, const struct field *field)
+static void describe_list(struct description *out, const struct shown_field *shown,
+			  struct slice rest)
 {
-	uint64_t number = field->value.len == 8 ? load_le64(field->value.data) : 0;
+	bool opened = false;
 
-	for (const struct shown_field *shown = shown_fields;
-	     shown < shown_fields + ARRAY_LEN(shown_fields); shown++) {
-		bool repeats = shown->kind == AS_LIST || shown->kind == AS_NAMES;
+	for (struct slice value; field_next_tagged(&rest, shown->tag, &value);) {
+		struct slice text = shown_part(out, shown->kind, value, out->list_room);
 
-		/* Of a single field given twice, the first counts, here as in the agent. */
-		if (shown->tag != field->tag ||
-		    (!repeats && json_object_get(out->object, shown->key)))
+		if (!out->list_room)
 			continue;
-		if (shown->kind == AS_COUNT || shown->kind == AS_FLAG)
-			json_object_set_new(out->object, shown->key,
-					    shown->kind == AS_COUNT ? json_count(number)
-								    : json_boolean(number));
-		else
-			describe_text(out, shown, field->value);
+		if (!opened)
+			member_raw(&out->members, shown->key, "[");
+		opened = true;
+		member_text(&out->members, NULL, text);
+		out->list_room -= min_u64(out->list_room, text.len + 1);
 	}
+	if (opened)
+		member_close(&out->members, ']');
+}
+
+/* Of a single field given twice, the first counts, here as in the agent. */
+static void describe_field(struct description *out, const struct shown_field *shown,
+			   struct slice request)
+{
+	struct slice rest = request, value;
+
+	if (!field_next_tagged(&rest, shown->tag, &value))
+		return;
+
+	uint64_t number = value.len == 8 ? load_le64(value.data) : 0;
+
+	if (shown->kind == AS_COUNT)
+		member_count(&out->members, shown->key, number);
+	else if (shown->kind == AS_FLAG)
+		member_flag(&out->members, shown->key, number);
+	else if (shown->kind == AS_TEXT)
+		member_text(&out->members, shown->key, shown_part(out, AS_TEXT, value, PATH_MAX));
+	else
+		describe_list(out, shown, request);
+}
+
+static const char *outcome_of(const struct link *link, const struct frame *last, struct fields *in)
+{
+	static const char *const outcomes[] = {"exited", "signalled", "timed-out", "out-of-memory"};
+
+	if (!last)
+		return "disconnected";
+	if (last->type == AGENT_EXIT)
+		return outcomes[get_u64_max(in, TAG_OUTCOME, ARRAY_LEN(outcomes) - 1)];
+	return last->type == FRAME_ERROR ? "failed" : link->tally.command ? "detached" : "done";
 }
 
 static void describe_exit(struct audit *audit, const struct link *link, struct fields *in,
-			  json_t *result)
+			  struct buf *result)
 {
-	static const char *const outcomes[] = {"exited", "signalled", "timed-out", "out-of-memory"};
-	uint64_t outcome = get_u64_max(in, TAG_OUTCOME, ARRAY_LEN(outcomes) - 1);
+	uint64_t outcome = get_u64_max(in, TAG_OUTCOME, OUTCOME_OUT_OF_MEMORY);
 	const uint64_t overruns[OVERRUN_COUNT] = {
 		[COUNTER_TIME] = outcome == OUTCOME_TIMED_OUT,
 		[COUNTER_MEMORY] = get_u64_or(in, TAG_OOM_KILLS, outcome == OUTCOME_OUT_OF_MEMORY),
@@ -130,16 +148,14 @@ static void describe_exit(struct audit *audit, const struct link *link, struct f
 		[COUNTER_DISK_SIZE] = get_u64_or(in, TAG_DISK_FULL, 0) != 0,
 	};
 
-	json_object_update_new(
-		result,
-		json_pack("{s:s, s:o, s:o, s:o, s:o, s:o}", "outcome", outcomes[outcome],
-			  "exit_code",
-			  outcome == OUTCOME_EXITED ? json_count(get_u64_or(in, TAG_EXIT_CODE, 0))
-						    : json_null(),
-			  "signal", json_count_or_null(get_u64_or(in, TAG_SIGNAL, 0)), "wall_us",
-			  json_count(get_u64_or(in, TAG_WALL_US, 0)), "cpu_us",
-			  json_count(get_u64_or(in, TAG_CPU_US, 0)), "peak_memory_bytes",
-			  json_count(get_u64_or(in, TAG_PEAK_BYTES, 0))));
+	if (outcome == OUTCOME_EXITED)
+		member_count(result, "exit_code", get_u64_or(in, TAG_EXIT_CODE, 0));
+	else
+		member_raw(result, "exit_code", "null");
+	member_count_or_null(result, "signal", get_u64_or(in, TAG_SIGNAL, 0));
+	member_count(result, "wall_us", get_u64_or(in, TAG_WALL_US, 0));
+	member_count(result, "cpu_us", get_u64_or(in, TAG_CPU_US, 0));
+	member_count(result, "peak_memory_bytes", get_u64_or(in, TAG_PEAK_BYTES, 0));
 	for (int limit = 0; limit < OVERRUN_COUNT; limit++)
 		if (overruns[limit])
 			audit_overrun(
@@ -151,31 +167,29 @@ static void log_result(void *context, struct link *link, const struct frame *las
 {
 	const struct tally *tally = &link->tally;
 	struct fields in = fields_of(last ? last->payload : slice_of_str(""));
-	json_t *result = json_pack(
-		"{s:o, s:s, s:o, s:o}", "request", json_count(tally->request), "outcome",
-		!last                       ? "disconnected"
-		: last->type == FRAME_ERROR ? "failed"
-		: tally->command            ? "detached"
-					    : "done",
-		"bytes_in", json_count(tally->bytes_in), "bytes_out", json_count(tally->bytes_out));
+	SCOPED_BUF result = {0};
 
+	member_count(&result, "request", tally->request);
+	member_text_or_null(&result, "outcome", outcome_of(link, last, &in));
+	member_count(&result, "bytes_in", tally->bytes_in);
+	member_count(&result, "bytes_out", tally->bytes_out);
 	if (tally->command)
-		json_object_set_new(result, "command", json_count(tally->command));
+		member_count(&result, "command", tally->command);
 	if (tally->entries)
-		json_object_set_new(result, "entries", json_count(tally->entries));
+		member_count(&result, "entries", tally->entries);
 	if (last && last->type == FRAME_ERROR) {
 		struct slice message = slice_of_str(get_str(&in, ERROR_MESSAGE));
 
 		message.len = min_u64(message.len, MAX_MESSAGE_BYTES);
-		json_object_set_new(result, "error", json_text(message));
+		member_text(&result, "error", message);
 		/* A command that the process limit kept from starting has no AGENT_EXIT. */
 		if (get_u64(&in, ERROR_CODE) == EAGAIN && !tally->command)
 			audit_overrun(context, COUNTER_PIDS, 1,
 				      json_pack("{s:o}", "request", json_count(tally->request)));
 	} else if (last && last->type == AGENT_EXIT) {
-		describe_exit(context, link, &in, result);
+		describe_exit(context, link, &in, &result);
 	}
-	audit_event(context, "result", result);
+	audit_members(context, "result", &result);
 }
 
 void audit_request(struct audit *audit, struct link *link)
@@ -190,16 +204,16 @@ void audit_request(struct audit *audit, struct link *link)
 	link->on_result = log_result;
 	link->context = audit;
 
-	struct description out = {json_pack("{s:o}", "request", json_count(link->tally.request)),
-				  {MAX_TEXT_BYTES, MAX_TEXT_BYTES},
-				  0};
+	struct description out = {.list_room = MAX_TEXT_BYTES};
 
-	for (struct field field; field_next(&request.payload, &field);)
-		describe_field(&out, &field);
+	member_count(&out.members, "request", link->tally.request);
+	for (size_t i = 0; i < ARRAY_LEN(shown_fields); i++)
+		describe_field(&out, &shown_fields[i], request.payload);
 	if (request.type != AGENT_ATTACH && request.type != AGENT_SIGNAL &&
-	    !json_object_get(out.object, "user"))
-		json_object_set_new(out.object, "user", json_string("user"));
+	    !has_field(&(struct fields){request.payload, false}, TAG_USER))
+		member_text_or_null(&out.members, "user", "user");
 	if (out.cut_bytes)
-		json_object_set_new(out.object, "cut_bytes", json_count(out.cut_bytes));
-	audit_event(audit, event, out.object);
+		member_count(&out.members, "cut_bytes", out.cut_bytes);
+	audit_members(audit, event, &out.members);
+	buf_free(&out.members);
 }

@@ -59,12 +59,18 @@ static bool is_failure(ssize_t result)
 	return result < 0 && errno != EAGAIN && errno != EINTR;
 }
 
+static bool is_reset(ssize_t result)
+{
+	return result < 0 && errno == ECONNRESET;
+}
+
 static size_t copy_in(struct flow *flow, int from, size_t room)
 {
 	uint8_t *at = buf_reserve(&flow->bytes, room);
 	ssize_t n = at ? recv(from, at, room, MSG_DONTWAIT) : 0;
 
 	flow->ended |= !n || is_failure(n);
+	flow->source_reset |= is_reset(n);
 	flow->bytes.len += n > 0 ? (size_t)n : 0;
 	return n > 0 ? (size_t)n : 0;
 }
@@ -74,6 +80,7 @@ static size_t pipe_in(struct flow *flow, int from, size_t most)
 {
 	ssize_t n = splice(from, NULL, flow->pipe[1], NULL, most, SPLICE_F_NONBLOCK);
 
+	flow->source_reset |= is_reset(n);
 	flow->piped += n > 0 ? (size_t)n : 0;
 	return n > 0 ? (size_t)n : 0;
 }
@@ -186,6 +193,7 @@ static bool copy_out(struct flow *flow, int to, size_t len)
 	size_t sent = n > 0 ? (size_t)n : 0;
 
 	flow->shut |= is_failure(n);
+	flow->destination_reset |= is_reset(n);
 	buf_consume(&flow->bytes, sent);
 	flow->checked -= sent;
 	flow->ahead -= min_u64(flow->ahead, sent);
@@ -197,6 +205,7 @@ static bool pipe_out(struct flow *flow, int to)
 	ssize_t n = splice(flow->pipe[0], NULL, to, NULL, flow->piped, SPLICE_F_NONBLOCK);
 
 	flow->shut |= is_failure(n);
+	flow->destination_reset |= is_reset(n);
 	flow->piped -= n > 0 ? (size_t)n : 0;
 	return !flow->piped;
 }

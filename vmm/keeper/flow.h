@@ -22,6 +22,8 @@ struct flow {
 	size_t checked; /* how many may be passed on */
 	bool ended;     /* the source has sent its last */
 	bool shut;      /* the destination takes no more */
+	bool source_reset,
+		destination_reset; /* a socket says so only once, to whoever asks first */
 
 	bool has_pipe, is_bulk;
 	int pipe[2];

@@ -293,6 +293,13 @@ static void accept_raw(struct flow *flow, uint64_t *count)
 	flow->checked = flow->bytes.len;
 }
 
+/* A half-close would tell the guest that all had been sent. What came before still goes. */
+static bool is_aborted(const struct link *link)
+{
+	return link->dial.ports.host && link->to_guest.ended && !flow_has_output(&link->to_guest) &&
+	       (link->to_guest.source_reset || link->to_client.destination_reset);
+}
+
 /* Checks what has arrived, and passes on as much as the other ends will take. */
 static void advance(struct link *link)
 {
@@ -308,6 +315,10 @@ static void advance(struct link *link)
 	}
 	if (link->state == LINK_FRAMES || link->state == LINK_RAW) {
 		flow_write(&link->to_guest, link->guest);
+		if (is_aborted(link)) {
+			link->state = LINK_DONE;
+			return;
+		}
 		flow_pass_on_end(&link->to_guest, link->guest);
 	}
 	flow_write(&link->to_client, link->client);
@@ -328,6 +339,15 @@ void link_connect(struct link *link, int guest, enum link_state state)
 		link->to_guest.checked = (size_t)next_unchecked(&link->to_guest, &request);
 	else
 		drop_request(link);
+	advance(link);
+}
+
+void link_follow(struct link *link, int guest, struct slice received)
+{
+	link->guest = guest;
+	link->state = LINK_FRAMES;
+	drop_request(link);
+	buf_append(&link->to_client.bytes, received.data, received.len);
 	advance(link);
 }
 

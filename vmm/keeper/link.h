@@ -58,7 +58,8 @@ struct link {
 	uint64_t held_id;
 	uint64_t held_since_ns;
 	bool awaits_probe;
-	bool is_rehearsal; /* the keeper's own, in a pool */
+	bool is_sent_ahead; /* the guest has its request, though it still waits here */
+	bool is_rehearsal;  /* the keeper's own, in a pool */
 	struct dial dial;
 	struct exit_hook exit;
 
@@ -84,6 +85,8 @@ void link_service(struct link *link, const struct pollfd watch[2]);
 struct frame link_request(const struct link *link);
 /* Takes `guest`, and passes the request on to it (LINK_FRAMES) or drops the request. */
 void link_connect(struct link *link, int guest, enum link_state state);
+/* The same for a request that has been sent, and whose answer starts with `received`. */
+void link_follow(struct link *link, int guest, struct slice received);
 /* Answers the request, and moves to `state`. */
 void link_reply(struct link *link, const struct buf *fields, enum link_state state);
 void link_fail(struct link *link, int code, const char *message);

@@ -90,12 +90,31 @@ static int open_source(struct keeper *keeper, struct handover *handover, struct 
 			  &source, source.id, handover, err);
 }
 
-static int send_start(struct keeper *keeper, const struct handover *handover, struct err *err)
+/* Makes all that `bytes` holds the value of one field. A copy would touch as many pages again. */
+static struct buf take_as_field(struct buf *bytes, uint16_t tag)
+{
+	struct buf field = *bytes;
+	size_t len = field.len;
+
+	*bytes = (struct buf){0};
+	if (buf_reserve(&field, FIELD_HEADER_BYTES)) {
+		memmove(field.data + FIELD_HEADER_BYTES, field.data, len);
+		field.len = 0;
+
+		size_t begun = put_begin(&field, tag);
+
+		field.len += len;
+		put_end(&field, begun);
+	}
+	return field;
+}
+
+static int send_start(struct keeper *keeper, struct handover *handover, struct err *err)
 {
 	const struct manifest *head = &keeper->chain.head;
 	struct start_message start = {.fds = handover->fds};
 
-	put_bytes(&start.fields, MONITOR_MANIFEST, handover->manifest.data, handover->manifest.len);
+	start.fields = take_as_field(&handover->manifest, MONITOR_MANIFEST);
 	put_u64(&start.fields, MONITOR_HANDOVER_FDS, handover->fds.count);
 	keeper->chain.disk_bytes = keeper->record->disk;
 	limits_put_for_monitor(keeper, &start.fields);

@@ -14,7 +14,6 @@
 
 /* Further clients wait in the socket's backlog. */
 #define MAX_LINKS 512
-#define WAKE_REPLY_MAX_BYTES (4 * KIB)
 
 enum keeper_stage {
 	STAGE_BOOTING,
@@ -91,8 +90,6 @@ struct keeper {
 	struct network network;
 	struct standby standby;
 	bool uses_io_uring;
-	struct link *link[MAX_LINKS];
-	size_t link_count;
 
 	enum keeper_stage stage;
 	uint64_t stage_deadline;
@@ -100,8 +97,9 @@ struct keeper {
 	int agent; /* the connection that carries the wake-up, and then the next request */
 	uint64_t wake_sent_ns;
 	enum wake_kind wake_sent;
-	uint8_t wake_reply[FRAME_HEADER_BYTES + WAKE_REPLY_MAX_BYTES];
-	size_t wake_reply_len; /* what has come so far */
+	struct buf wake_reply;      /* what has come so far */
+	uint64_t clock_offset_sent; /* the wall clock less the monotonic one, when last sent */
+	bool request_is_ahead;      /* a link's has gone behind this wake-up */
 	uint64_t idle_since_ns;
 	int disk_error;
 	bool spare_sent;
@@ -110,6 +108,9 @@ struct keeper {
 	enum keeper_fate fate;
 	int end_code;
 	struct err end_reason;
+
+	size_t link_count;
+	struct link *link[MAX_LINKS]; /* last, since most of it is never touched */
 };
 
 /* keeper.c. The first end counts. It stops the guest at once; the rest follows in the loop. */

@@ -18,6 +18,11 @@
 #define HOSTNAME_MAX_CHARS 63
 /* After a wake-up slower than this, the time that it carried may be stale, and is sent again. */
 #define SLOW_WAKE_NS (200 * NS_PER_MS)
+/* A guest's clock counts as right for this long after it was set, unless the host's has jumped. */
+#define CLOCK_KEEPS_NS (60 * NS_PER_S)
+#define LARGEST_STEP_NS NS_PER_MS
+#define LONGEST_AHEAD_BYTES (32 * KIB)
+#define WAKE_REPLY_MAX_BYTES (4 * KIB)
 
 /* Ends a wake-up, and answers the requests that began it. */
 static void become_ready(struct keeper *keeper, int code, const struct err *failure)
@@ -108,10 +113,32 @@ static bool carries_network(const struct keeper *keeper, enum wake_kind kind)
 	       (kind == WAKE_WHOLE && keeper->record->policy.networked);
 }
 
-static int send_wake(struct keeper *keeper, enum wake_kind kind, struct err *err)
+static uint64_t clock_offset(void)
+{
+	return clock_ns(CLOCK_REALTIME) - monotonic_ns();
+}
+
+static int send_within(int socket, struct slice bytes, uint64_t deadline)
+{
+	while (bytes.len) {
+		ssize_t n = send(socket, bytes.data, bytes.len, MSG_DONTWAIT | MSG_NOSIGNAL);
+		int rc = n >= 0 ? 0 : errno == EAGAIN ? fd_wait(socket, POLLOUT, deadline) : -EPIPE;
+
+		if (rc)
+			return rc;
+		bytes.data += n > 0 ? n : 0;
+		bytes.len -= n > 0 ? (size_t)n : 0;
+	}
+	return 0;
+}
+
+/* `behind` is a frame to send with it, or empty. */
+static int send_wake(struct keeper *keeper, enum wake_kind kind, struct slice behind,
+		     struct err *err)
 {
 	bool carries_limits = kind == WAKE_WHOLE || kind == WAKE_LIMITS;
 	SCOPED_BUF wake = {0};
+	size_t begun = frame_begin(&wake, AGENT_WAKE);
 
 	if (kind == WAKE_WHOLE)
 		put_identity_and_policy(keeper, &wake);
@@ -124,16 +151,118 @@ static int send_wake(struct keeper *keeper, enum wake_kind kind, struct err *err
 	if (carries_limits &&
 	    keeper->record->disk > manifest_bytes(&keeper->chain.head, SPACE_DISK))
 		put_u64(&wake, TAG_DISK_BYTES, keeper->record->disk);
-	if (kind == WAKE_WHOLE || kind == WAKE_CLOCK)
+	if ((kind == WAKE_WHOLE || kind == WAKE_CLOCK) && !behind.len) {
 		put_u64(&wake, TAG_TIME_NS, clock_ns(CLOCK_REALTIME));
-	keeper->wake_reply_len = 0;
+		keeper->clock_offset_sent = clock_offset();
+	}
+	frame_end(&wake, begun);
+	buf_append(&wake, behind.data, behind.len);
+	keeper->wake_reply.len = 0;
 	keeper->wake_sent_ns = monotonic_ns();
 	keeper->wake_sent = kind;
 
-	int rc = frame_send(keeper->agent, AGENT_WAKE, buf_slice(&wake), keeper->stage_deadline);
+	int rc = wake.failed ? -ENOMEM
+			     : send_within(keeper->agent, buf_slice(&wake), keeper->stage_deadline);
 
 	/* A connection that has closed is reported when its reply is read. */
 	return rc && rc != -EPIPE ? err_sys(err, rc, "cannot wake the guest's agent") : 0;
+}
+
+/* Only now, so that a start that fails leaves nothing. No request has been taken up yet. */
+static int begin_audit(struct keeper *keeper, struct err *err)
+{
+	const struct sandbox_record *record = keeper->record;
+	SCOPED_BUF details = {0};
+	int rc = keeper->launch->is_internal ? 0
+					     : trail_open(&keeper->audit.trail, keeper->store,
+							  record->id, record->name, err);
+
+	if (rc || keeper->launch->is_internal)
+		return rc;
+	keeper->audit.enabled = true;
+	member_text_or_null(&details, "name", record->name);
+	member_text_or_null(&details, "from", record->from);
+	member_raw(&details, "jail", "{");
+	describe_jail_into(&details, record->policy.waived);
+	member_close(&details, '}');
+	describe_policy_into(&details, record);
+	if (keeper->launch->is_pooled)
+		member_flag(&details, "pooled", true);
+	if (record->policy.networked)
+		members_take(&details,
+			     json_pack("{s:o}", "network",
+				       describe_network(buf_slice(&keeper->network.settings),
+							AUDIT_NETWORK_BYTES)));
+	audit_members(&keeper->audit, keeper->launch->folder_lock >= 0 ? "resume" : "start",
+		      &details);
+	return 0;
+}
+
+/* Returns its link, if that now has the first request. */
+static struct link *answer_starter(struct keeper *keeper)
+{
+	SCOPED_BUF reply = {0};
+
+	/* Only now is the pause spent: a resume that fails must leave it to be tried again. */
+	if (keeper->launch->folder_lock >= 0)
+		unlinkat(keeper->folder, SANDBOX_PAUSED, 0);
+	phase_end(&keeper->launch->phases, PHASE_WAKE);
+	put_bytes(&reply, CONTROL_PHASES, &keeper->launch->phases, sizeof(struct phases));
+	put_str(&reply, CONTROL_SANDBOX_ID, keeper->record->id);
+
+	struct link *link = keeper_add_link(keeper, fd_take(&keeper->starter));
+
+	if (link)
+		link_announce(link, &reply);
+	/* A client that has not heard may start another sandbox for the same request. */
+	if (!link || link->to_client.shut || !keeper->launch->first_request.len)
+		return NULL;
+	link_take_request(link, keeper->launch->first_request);
+	return link;
+}
+
+/*
+ * Whether the first command can go right behind the wake-up. The guest's clock must be right
+ * already, because a time that arrives late could not be sent again before the command. And the
+ * wake-up must be the one that was rehearsed, because the client is answered before it is done.
+ */
+static bool may_send_request_ahead(const struct keeper *keeper)
+{
+	const struct policy *policy = &keeper->record->policy;
+	size_t request_len = keeper->launch->first_request.len;
+	uint64_t stepped = clock_offset() - keeper->clock_offset_sent + LARGEST_STEP_NS;
+
+	return keeper->standby.dialled && request_len && request_len <= LONGEST_AHEAD_BYTES &&
+	       !policy->networked && !policy->protected_len && !policy->pids &&
+	       stepped <= 2 * LARGEST_STEP_NS &&
+	       monotonic_ns() - keeper->wake_sent_ns < CLOCK_KEEPS_NS;
+}
+
+static int wake_with_request(struct keeper *keeper, struct err *err)
+{
+	int rc = begin_audit(keeper, err);
+	struct link *link = rc ? NULL : answer_starter(keeper);
+	struct frame request = link ? link_request(link) : (struct frame){0};
+
+	if (rc || request.type != AGENT_EXEC)
+		return rc ? rc : send_wake(keeper, WAKE_WHOLE, (struct slice){0}, err);
+	audit_request(&keeper->audit, link);
+	refusals_follow(keeper, link);
+	link->is_sent_ahead = link->is_activity = keeper->request_is_ahead = true;
+	return send_wake(keeper, WAKE_WHOLE, keeper->launch->first_request, err);
+}
+
+/* What came after the wake-up's reply is that request's, and so is the connection. */
+static void follow_request(struct keeper *keeper, const struct frame *reply)
+{
+	size_t taken = FRAME_HEADER_BYTES + reply->payload.len;
+	struct slice rest = {keeper->wake_reply.data + taken, keeper->wake_reply.len - taken};
+
+	for (size_t i = 0; i < keeper->link_count; i++)
+		if (keeper->link[i]->is_sent_ahead && keeper->link[i]->state == LINK_WAITING)
+			link_follow(keeper->link[i], fd_take(&keeper->agent), rest);
+	fd_close(&keeper->agent);
+	keeper->request_is_ahead = false;
 }
 
 void keeper_begin_wake(struct keeper *keeper, enum wake_kind kind)
@@ -150,74 +279,30 @@ void keeper_begin_wake(struct keeper *keeper, enum wake_kind kind)
 		fd_close(&keeper->agent);
 		keeper->agent = keeper_dial_guest(keeper, AGENT_PORT, false, &err);
 	}
+
+	int rc = keeper->agent < 0 ? keeper->agent
+		 : may_send_request_ahead(keeper)
+			 ? wake_with_request(keeper, &err)
+			 : send_wake(keeper, kind, (struct slice){0}, &err);
+
 	keeper->standby.dialled = false;
-
-	int rc = keeper->agent < 0 ? keeper->agent : send_wake(keeper, kind, &err);
-
 	if (rc)
 		give_up(keeper, rc, &err);
-}
-
-/* Only now, so that a start that fails leaves nothing. No request has been taken up yet. */
-static int begin_audit(struct keeper *keeper, struct err *err)
-{
-	const struct sandbox_record *record = keeper->record;
-	int rc = keeper->launch->is_internal ? 0
-					     : trail_open(&keeper->audit.trail, keeper->store,
-							  record->id, record->name, err);
-
-	if (rc || keeper->launch->is_internal)
-		return rc;
-	keeper->audit.enabled = true;
-
-	json_t *details = json_pack("{s:o, s:o, s:o}", "name", json_text_or_null(record->name),
-				    "from", json_text_or_null(record->from), "jail",
-				    describe_jail(record->policy.waived));
-
-	json_object_update_new(details, describe_policy(record));
-	if (keeper->launch->is_pooled)
-		json_object_set_new(details, "pooled", json_true());
-	if (record->policy.networked)
-		json_object_set_new(details, "network",
-				    describe_network(buf_slice(&keeper->network.settings),
-						     AUDIT_NETWORK_BYTES));
-	audit_event(&keeper->audit, keeper->launch->folder_lock >= 0 ? "resume" : "start", details);
-	return 0;
-}
-
-static void answer_starter(struct keeper *keeper)
-{
-	SCOPED_BUF reply = {0};
-
-	/* Only now is the pause spent: a resume that fails must leave it to be tried again. */
-	if (keeper->launch->folder_lock >= 0)
-		unlinkat(keeper->folder, SANDBOX_PAUSED, 0);
-	phase_end(&keeper->launch->phases, PHASE_WAKE);
-	put_bytes(&reply, CONTROL_PHASES, &keeper->launch->phases, sizeof(struct phases));
-	put_str(&reply, CONTROL_SANDBOX_ID, keeper->record->id);
-
-	struct link *link = keeper_add_link(keeper, fd_take(&keeper->starter));
-
-	if (link)
-		link_announce(link, &reply);
-	/* A client that has not heard may start another sandbox for the same request. */
-	if (link && !link->to_client.shut && keeper->launch->first_request.len)
-		link_take_request(link, keeper->launch->first_request);
 }
 
 /* Never waits for the rest of a frame: a guest could stall the keeper and its timers that way. */
 static int receive_wake_reply(struct keeper *keeper, struct frame *reply)
 {
-	size_t *len = &keeper->wake_reply_len;
-	ssize_t n = recv(keeper->agent, keeper->wake_reply + *len,
-			 sizeof(keeper->wake_reply) - *len, MSG_DONTWAIT);
+	struct buf *bytes = &keeper->wake_reply;
+	uint8_t *room = buf_reserve(bytes, FIRST_READ_BYTES / 4);
+	ssize_t n =
+		room ? recv(keeper->agent, room, bytes->capacity - bytes->len, MSG_DONTWAIT) : 0;
 
 	if (n <= 0)
 		return n < 0 && (errno == EAGAIN || errno == EINTR) ? -EAGAIN : -EPIPE;
-	*len += (size_t)n;
+	bytes->len += (size_t)n;
 
-	int size =
-		frame_peek((struct slice){keeper->wake_reply, *len}, WAKE_REPLY_MAX_BYTES, reply);
+	int size = frame_peek(buf_slice(bytes), WAKE_REPLY_MAX_BYTES, reply);
 
 	return size > 0 ? 0 : size < 0 ? size : -EAGAIN;
 }
@@ -250,9 +335,11 @@ void keeper_read_wake_reply(struct keeper *keeper)
 		err_sys(&err, rc, "the guest's agent did not answer its wake-up");
 	else if (reply.type != FRAME_OK)
 		rc = explain_refusal(keeper, &reply, &err);
+	else if (keeper->request_is_ahead)
+		follow_request(keeper, &reply);
 	else if (keeper->wake_sent == WAKE_WHOLE &&
 		 monotonic_ns() - keeper->wake_sent_ns > SLOW_WAKE_NS &&
-		 !(rc = send_wake(keeper, WAKE_CLOCK, &err)))
+		 !(rc = send_wake(keeper, WAKE_CLOCK, (struct slice){0}, &err)))
 		return;
 	if (rc || (keeper->starter >= 0 && (rc = begin_audit(keeper, &err)))) {
 		give_up(keeper, rc, &err);

@@ -2,33 +2,61 @@
 
 #include "vmm/jail/jail.h"
 #include "vmm/net/address.h"
+#include "vmm/protocol/members.h"
+
+void describe_policy_into(struct buf *out, const struct sandbox_record *record)
+{
+	const struct policy *policy = &record->policy;
+
+	member_raw(out, "limits", "{");
+	if (policy->millicpus)
+		members_take(out, json_pack("{s:f}", "cpus", (double)policy->millicpus / 1000));
+	else
+		member_raw(out, "cpus", "null");
+	member_count(out, "memory_bytes", policy->memory ? policy->memory : record->memory);
+	member_count_or_null(out, "pids", policy->pids);
+	member_count(out, "disk_bytes", record->disk);
+	member_count_or_null(out, "disk_bytes_per_second", policy->disk_rate);
+	member_count_or_null(out, "net_bytes_per_second", policy->net_rate);
+	member_time(out, "expires", record->expires_ns);
+	member_close(out, '}');
+	member_raw(out, "scope", "{");
+	member_flag(out, "read_only", policy->read_only);
+	member_raw(out, "protect", "[");
+	for (const char *path = NULL; (path = policy_next_protected(policy, path));)
+		member_text_or_null(out, NULL, path);
+	member_close(out, ']');
+	member_close(out, '}');
+}
+
+void describe_jail_into(struct buf *out, unsigned waived)
+{
+	for (unsigned mechanism = 1; mechanism & JAIL_ALL; mechanism <<= 1)
+		member_flag(out, mechanism_name(mechanism), !(waived & mechanism));
+}
+
+static json_t *close_and_read(struct buf *object)
+{
+	member_close(object, '}');
+	return object->failed ? NULL : json_loadb((const char *)object->data, object->len, 0, NULL);
+}
 
 json_t *describe_policy(const struct sandbox_record *record)
 {
-	const struct policy *policy = &record->policy;
-	json_t *paths = json_array();
+	SCOPED_BUF object = {0};
 
-	for (const char *path = NULL; (path = policy_next_protected(policy, path));)
-		json_array_append_new(paths, json_text_or_null(path));
-	return json_pack(
-		"{s:{s:o, s:o, s:o, s:o, s:o, s:o, s:o}, s:{s:b, s:o}}", "limits", "cpus",
-		policy->millicpus ? json_real((double)policy->millicpus / 1000) : json_null(),
-		"memory_bytes", json_count(policy->memory ? policy->memory : record->memory),
-		"pids", json_count_or_null(policy->pids), "disk_bytes", json_count(record->disk),
-		"disk_bytes_per_second", json_count_or_null(policy->disk_rate),
-		"net_bytes_per_second", json_count_or_null(policy->net_rate), "expires",
-		json_time(record->expires_ns), "scope", "read_only", policy->read_only, "protect",
-		paths);
+	member_raw(&object, NULL, "{");
+	describe_policy_into(&object, record);
+	return close_and_read(&object);
 }
 
 json_t *describe_jail(unsigned waived)
 {
-	json_t *jail = json_object();
+	SCOPED_BUF object = {0};
 
-	for (unsigned mechanism = 1; mechanism & JAIL_ALL; mechanism <<= 1)
-		json_object_set_new(jail, mechanism_name(mechanism),
-				    json_boolean(!(waived & mechanism)));
-	return jail;
+	member_raw(&object, NULL, "{");
+	describe_jail_into(&object, waived);
+	return close_and_read(&object);
 }
 
 static json_t *describe_text(struct slice value)

@@ -9,6 +9,9 @@
 json_t *describe_policy(const struct sandbox_record *record);
 /* For each mechanism, whether it is in force. */
 json_t *describe_jail(unsigned waived);
+/* The members of those two, as in members.h. */
+void describe_policy_into(struct buf *out, const struct sandbox_record *record);
+void describe_jail_into(struct buf *out, unsigned waived);
 /* References only. Rules and secrets past about `room` bytes are counted in "left_out". */
 json_t *describe_network(struct slice settings, size_t room);
 json_t *describe_port(struct port_pair pair);
