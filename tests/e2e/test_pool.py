@@ -52,7 +52,7 @@ def test_a_claim_brings_all_that_a_start_would(vmm):
         assert (cgroup / "cpu.max").read_text() == "150000 100000\n"
 
     assert "already exists" in vmm.fails("create", "--name", "taken", "busybox")
-    assert not is_pooled(vmm, vmm.text("create", "--read-only", "busybox"))
+    assert not is_pooled(vmm, vmm.text("create", "--waive", "landlock", "busybox"))
     vmm("pool", "rm", "busybox")
     vmm("pause", pooled)
     assert vmm.sh(pooled, "hostname") == "taken"
