@@ -3,7 +3,7 @@ PROGRAMS += $(BUILD)/bin/vmm-bench $(BUILD)/lib/vmm/bench-guest
 $(BUILD)/bin/vmm-bench: $(call objects,$(wildcard tools/bench/*.c)) $(LIBRARY) \
 		| $(BUILD)/lib/vmm/bench-guest
 	@mkdir -p $(@D)
-	$(CC) -static-pie $(LINK) $(LDFLAGS) $^ $(LIBS) -lm -o $@
+	$(CC) -static-pie $(LINK) $(LDFLAGS) $^ -lhttp_parser $(LIBS) -lm -o $@
 
 $(BUILD)/lib/vmm/bench-guest: $(call objects,tools/bench/guest/main.c)
 	@mkdir -p $(@D)

@@ -1,8 +1,10 @@
 /* Every scenario, in the order of the report. */
 #include "tools/bench/bench.h"
+#include "tools/bench/peer.h"
 #include "tools/bench/probe.h"
 
 #define BASIC (SCENARIO_DEFAULT | SCENARIO_IN_ALL)
+#define PEER (SCENARIO_IN_ALL | SCENARIO_PER_WORKLOAD)
 
 const struct scenario scenarios[] = {
 	{"boot", "vmm run, with no template yet", SCENARIO_IN_ALL, boot_measure},
@@ -26,6 +28,12 @@ const struct scenario scenarios[] = {
 	{"vsock", "bytes to and from the agent", SCENARIO_IN_ALL, vsock_measure},
 	{"probe", "real times for the host side, beside a bare floor", SCENARIO_NO_LINUX,
 	 probe_measure},
+	{"qemu", "a restore in QEMU's microvm", PEER, qemu_measure},
+	{"firecracker", "a restore in Firecracker, if it is on PATH", PEER, firecracker_measure},
+	{"bubblewrap", "the command in namespaces, with no VM", PEER, bubblewrap_measure},
+	{"qemu-io", "disk and vsock in QEMU", SCENARIO_IN_ALL, qemu_measure_io},
+	{"firecracker-io", "disk and vsock in Firecracker", SCENARIO_IN_ALL,
+	 firecracker_measure_io},
 	{"net", "traffic to this host's loopback; needs Python and bash", 0, net_measure},
 	{"net-qemu", "the same through QEMU; needs ip too", 0, net_measure_qemu},
 };

@@ -1,4 +1,4 @@
-/* The peer: QEMU's microvm on KVM, with the same kernel and image, and its user-mode network. */
+/* The network's peer: QEMU's microvm, with the same kernel and image, and user-mode networking. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <net/if.h>
@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tools/bench/bench.h"
+#include "tools/bench/peer.h"
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
 
@@ -45,19 +45,19 @@ struct machine {
 	uint64_t memory;
 };
 
-static int open_image(struct bench *bench, struct err *err)
+int open_raw_image(struct bench *bench, struct err *err)
 {
 	struct store *store = &bench->client.store;
 	SCOPED_MANIFEST image = {0};
 	int rc = store_check_name("image", bench->image, err);
 
 	if (rc || (rc = store_read(store, store_path("images", bench->image).text, &image, err)))
-		return err_wrap(err, rc, "QEMU needs an image");
+		return err_wrap(err, rc, "a peer needs an image");
 
 	const struct content *content = &image.content;
 
 	if (content->layer_count != 1 || content->layer[0].pages != content->map[SPACE_DISK].pages)
-		return err_set(err, EINVAL, "the image is not one plain file, which QEMU needs");
+		return err_set(err, EINVAL, "the image is not one plain file, which a peer needs");
 
 	int fd = openat(store->dir, store_id_path("layers", content->layer[0].id, "").text,
 			O_RDONLY | O_CLOEXEC);
@@ -192,7 +192,7 @@ int qemu_run(struct bench *bench, const char *script, qemu_prepare_fn *prepare, 
 	if (parse_size(bench->memory, &machine.memory))
 		return err_set(err, EINVAL, "--mem needs a size, such as 512M");
 
-	SCOPED_FD root = open_image(bench, err);
+	SCOPED_FD root = open_raw_image(bench, err);
 
 	if (root < 0)
 		return root;
