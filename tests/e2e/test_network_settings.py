@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import socket
+import struct
 import subprocess
 from pathlib import Path
 
@@ -111,3 +112,13 @@ def test_a_port_is_reset_when_nothing_listens_and_is_skipped_when_taken(vmm, sma
         assert f"127.0.0.1:{port} is in use" in vmm("resume", small_sandbox).stderr.decode()
     vmm("port", "--remove", small_sandbox, port)
     assert vmm.json("port", "--json", small_sandbox) == []
+
+
+def test_a_clients_reset_ends_both_directions_of_a_published_port(vmm, small_sandbox):
+    server = "nc -ll -p 3000 -e sh -c 'echo open; sleep 1000'"
+    vmm.sh(small_sandbox, f"{server} & until netstat -ltn | grep :3000; do sleep 0.1; done")
+    port = vmm.json("port", "--json", small_sandbox, 3000)["host_port"]
+    with socket.create_connection(("127.0.0.1", port), PATIENCE) as client:
+        assert client.recv(5) == b"open\n"
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    wait_until(lambda: trail(vmm, small_sandbox, "port")[1:], "the connection has ended")

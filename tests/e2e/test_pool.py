@@ -35,6 +35,8 @@ def test_a_claim_brings_all_that_a_start_would(vmm):
     vmm("pool", "busybox", "--min", 2)
     assert list(states(vmm)) == [usual] and vmm.files(trails=True) - vmm.files() == trails
     listed = vmm.json("ls", "--json")
+    waiting = min(set(os.listdir(vmm.home / "sandboxes")) - {usual})
+    assert "waits in a pool" in vmm.fails("exec", waiting, "true")
 
     pooled = vmm.text("create", "--name", "taken", *flags, "busybox")
     assert vmm.sh(pooled, "hostname") == "taken"

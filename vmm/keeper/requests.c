@@ -277,11 +277,13 @@ static int serve(struct keeper *keeper, struct link *link, struct err *err)
 	bool awake = keeper->stage == STAGE_READY;
 
 	link->is_activity = request.type != CONTROL_STATUS && request.type != CONTROL_STATS;
+	if (keeper->standby.step != STANDBY_OVER && !link->is_rehearsal &&
+	    request.type != CONTROL_REMOVE)
+		return err_set(err, ENOENT, "sandbox %s waits in a pool (vmm create takes one)",
+			       keeper->record->id);
 	if (request.type >= AGENT_HELLO && request.type <= AGENT_LAST_REQUEST &&
 	    request.type != AGENT_WAKE && request.type != AGENT_DIAL && !link->hold)
-		return awake && (keeper->starter < 0 || link->is_rehearsal)
-			       ? relay_to_agent(keeper, link, err)
-			       : 0;
+		return awake ? relay_to_agent(keeper, link, err) : 0;
 	for (const struct request_kind *kind = kinds; kind < kinds + ARRAY_LEN(kinds); kind++) {
 		if (kind->type != request.type || (link->hold && !kind->while_holding))
 			continue;
