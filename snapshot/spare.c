@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define SLICE_PAGES 64
-#define SPARE_BYTES (SPARE_PAGES * PAGE_BYTES)
+#define MARGIN_PAGES 16
 
 static __thread sigjmp_buf *escape;
 
@@ -37,25 +37,29 @@ bool spare_may_map(int fd)
 
 void spare_begin(struct spare *spare, int fd)
 {
-	void *at = spare_may_map(fd)
-			   ? mmap(NULL, SPARE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
-			   : MAP_FAILED;
+	/* A page that is left over must be given back while the guest is stopped. */
+	uint64_t expected = max_u64(spare->recent_pages[0], spare->recent_pages[1]);
+	uint64_t pages = min_u64(expected + expected / 16 + MARGIN_PAGES, SPARE_MAX_PAGES);
+	void *at = spare_may_map(fd) ? mmap(NULL, pages * PAGE_BYTES, PROT_READ | PROT_WRITE,
+					    MAP_SHARED, fd, 0)
+				     : MAP_FAILED;
 
-	*spare = (struct spare){0};
 	if (at == MAP_FAILED)
 		return;
 	spare->mapping = at;
-	spare->filling = !madvise(at, SPARE_BYTES, MADV_RANDOM) && !ftruncate(fd, SPARE_BYTES);
+	spare->pages = pages;
+	spare->filling = !madvise(at, pages * PAGE_BYTES, MADV_RANDOM) &&
+			 !ftruncate(fd, (off_t)(pages * PAGE_BYTES));
 }
 
 void spare_fill(struct spare *spare)
 {
-	uint64_t count = min_u64(SLICE_PAGES, SPARE_PAGES - spare->ready_pages);
+	uint64_t count = min_u64(SLICE_PAGES, spare->pages - spare->ready_pages);
 	bool filled = !madvise(spare->mapping + spare->ready_pages * PAGE_BYTES, count * PAGE_BYTES,
 			       MADV_POPULATE_WRITE);
 
 	spare->ready_pages += filled ? count : 0;
-	spare->filling = filled && spare->ready_pages < SPARE_PAGES;
+	spare->filling = filled && spare->ready_pages < spare->pages;
 }
 
 static void copy_pages(struct spare *spare, const struct extent_map *changes, const uint8_t *ram)
@@ -72,6 +76,8 @@ uint64_t spare_store(struct spare *spare, const struct extent_map *changes, cons
 {
 	sigjmp_buf here;
 
+	spare->recent_pages[1] = spare->recent_pages[0];
+	spare->recent_pages[0] = extents_data_pages(changes);
 	/* Writeback may have taken pages away, and getting them back can fail. */
 	if (sigsetjmp(here, 0)) {
 		spare->ready_pages = 0;
@@ -80,15 +86,17 @@ uint64_t spare_store(struct spare *spare, const struct extent_map *changes, cons
 		copy_pages(spare, changes, ram);
 	}
 	escape = NULL;
-	return min_u64(extents_data_pages(changes), spare->ready_pages);
+	return min_u64(spare->recent_pages[0], spare->ready_pages);
 }
 
 int spare_end(struct spare *spare, int fd, uint64_t used_pages)
 {
 	if (!spare->mapping)
 		return 0;
-	munmap(spare->mapping, SPARE_BYTES);
-	*spare = (struct spare){0};
-	return used_pages < SPARE_PAGES && ftruncate(fd, (off_t)(used_pages * PAGE_BYTES)) ? -errno
-											   : 0;
+	munmap(spare->mapping, spare->pages * PAGE_BYTES);
+	spare->mapping = NULL;
+	spare->ready_pages = 0;
+	spare->filling = false;
+	return used_pages < spare->pages && ftruncate(fd, (off_t)(used_pages * PAGE_BYTES)) ? -errno
+											    : 0;
 }

@@ -6,13 +6,14 @@
 
 #include "snapshot/extents.h"
 
-/* Enough for a typical command. What is left over costs a little to give back. */
-#define SPARE_PAGES 832
+/* Enough for a typical command. */
+#define SPARE_MAX_PAGES 832
 
 /* Zero-initialise it. */
 struct spare {
 	uint8_t *mapping; /* shared, of the file's start */
-	uint64_t ready_pages;
+	uint64_t pages, ready_pages;
+	uint64_t recent_pages[2]; /* of the last checkpoints, which size the next spare */
 	bool filling;
 };
 
