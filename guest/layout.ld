@@ -23,6 +23,7 @@ SECTIONS {
 		*libc.a:opendir.o(.text*) *libc.a:open64*(.text*) *libc.a:wait*(.text*)
 		*libc.a:set[gu]id.o(.text*) *libc.a:setgroups.o(.text*) *libc.a:sethostname.o(.text*)
 		*libc.a:chdir.o(.text*) *libc.a:execve.o(.text*) *libc.a:getrandom.o(.text*)
+		*libc.a:madvise.o(.text*)
 		*libc.a:mempcpy_chk*(.text*) *libc.a:memmem.o(.text*) *libc.a:strcspn-sse4.o(.text*)
 		*libc.a:mem???-avx2.o(.text*) *libc.a:memcmp-avx2-movbe.o(.text*)
 		*libc.a:mem*-avx-unaligned-erms.o(.text*) *libc.a:strchr-avx2.o(.text*)

@@ -16,7 +16,8 @@
 #define EXIT_NOT_FOUND 127
 #define HOT_BYTES (32 * KIB)
 
-extern char edata[]; /* from the linker: where initialised data ends and the rest starts */
+/* From the linker: where the program starts, where its code ends, and its initialised data. */
+extern char __executable_start[], etext[], edata[]; // NOLINT(*-reserved-identifier,cert-dcl*)
 
 static void unshare_pages(uintptr_t start, size_t len)
 {
@@ -258,6 +259,9 @@ void agent_program_await(const struct agent_program_setup *setup, struct agent_p
 		     agent_account_is_settled(&account);
 
 	agent_unshare_hot_pages();
+	/* Or execve would unmap it, while the client waits. What is still needed comes back. */
+	madvise(__executable_start, (uintptr_t)etext - (uintptr_t)__executable_start,
+		MADV_DONTNEED);
 
 	ssize_t len = read(fds.in, request, sizeof(request));
 
