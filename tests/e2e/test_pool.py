@@ -70,21 +70,21 @@ def test_racing_clients_each_get_their_own_and_the_pool_grows(vmm):
     pool = status(vmm)
     assert pool["claims"] == sum(is_pooled(vmm, name) for name in names) >= 2
     assert pool["claims"] + pool["misses"] == 4
-    assert pool["target"] == 3 or not pool["misses"]
     assert states(vmm) == {}
 
     vmm("pool", "busybox", "--min", 0)
     assert (status(vmm)["ready"], status(vmm)["target"]) == (0, 0)
-    assert not is_pooled(vmm, vmm.text("create", "busybox"))
-    assert status(vmm)["target"] == 1
+    wait_until(lambda: is_pooled(vmm, vmm.text("run", "busybox", "hostname")), "misses grow it")
+    assert status(vmm)["misses"] > pool["misses"]
     vmm("rm", "--all")
-    assert vmm.json("pool", "ls", "--json") == [] and not processes_of(vmm)
+    assert vmm.json("pool", "ls", "--json") == [] and not os.listdir(vmm.home / "sandboxes")
+    wait_until_all_end(vmm)
 
 
 def test_a_snapshot_stands_still_until_it_is_claimed(vmm, small_sandbox):
     script = """mkdir -p /etc/vmm/wake.d; cd /etc/vmm/wake.d
         printf '#!/bin/sh\\nhostname >>/woken' >note; chmod +x note
-        (until [ $(cat /run/vmm/generation) = 2 ]; do :; done; hostname >>/seen) &"""
+        (until read now </run/vmm/generation; [ $now = 2 ]; do :; done; hostname >>/seen) &"""
     vmm.sh(small_sandbox, script, *ROOT)
     vmm("snapshot", small_sandbox, "busy")
     vmm("rm", small_sandbox)
