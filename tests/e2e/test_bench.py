@@ -2,10 +2,10 @@
 
 import json
 import signal
-from pathlib import Path
 
 import pytest
 from harness import PATIENCE, Vmm, wait_until
+from processes import is_alive, processes_of
 
 SCENARIOS = ["restore", "checkpoint", "rollback", "fork", "resume"]
 
@@ -74,12 +74,12 @@ def test_an_interrupt_leaves_nothing_behind_and_spares_the_users_sandbox(vmm, sm
     (socket,) = wait_until(
         lambda: list(vmm.home.glob("bench.*/store/sandboxes/*/socket")), "it has a sandbox"
     )
-    inner = Vmm(socket.parents[2])
-    (listed,) = wait_until(lambda: inner.json("ls", "--json"), "the sandbox is listed")
+    started = processes_of(Vmm(socket.parents[2]))
+    assert started
     assert [sandbox["id"] for sandbox in vmm.json("ls", "--json")] == [small_sandbox]
     bench.send_signal(signal.SIGINT)
     assert bench.communicate(timeout=PATIENCE) == (b"", b"")
     assert bench.returncode == -signal.SIGINT
     assert not list(vmm.home.glob("bench.*"))
-    assert not any(Path(f"/proc/{listed[key]}").exists() for key in ("keeper_pid", "monitor_pid"))
+    assert not any(map(is_alive, started))
     assert vmm.sh(small_sandbox, "echo alive") == "alive"
