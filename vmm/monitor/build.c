@@ -122,8 +122,8 @@ int monitor_build(struct monitor *monitor, struct request *start, struct phases 
 		virtio_net_set_rate(monitor->device[SLOT_NET], monitor->net_rate);
 		return vm_boot(&monitor->vm, entry, err);
 	}
-	/* After the state, since loading control registers empties KVM's tables. */
-	if (!(rc = monitor_load(monitor, buf_slice(&manifest.machine), err)))
-		monitor_prefault(monitor, &manifest.working_set);
-	return rc;
+	/* Before the state, which starts the guest's clocks: its next tick would come that much
+	 * sooner. */
+	monitor_prefault(monitor, &manifest.working_set);
+	return monitor_load(monitor, buf_slice(&manifest.machine), err);
 }
