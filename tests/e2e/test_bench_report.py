@@ -49,6 +49,12 @@ def test_no_target_is_judged_on_emulated_times_or_another_machine(cli, save, set
     assert report["targets"] == []
 
 
+def test_counts_are_judged_after_a_report_of_times(cli, save):
+    times = save({"scenario": "probe", "p50": 5}, unit="ms")
+    report = cli.json("bench", *times, *save({"scenario": "restore", "p50": 9}), "--json")
+    assert [target["name"] for target in report["targets"]] == ["vmm run"]
+
+
 def test_text_stays_text(cli, save, tmp_path):
     saved = save({"scenario": "</text><a>&\x1b\uffff", "p50": 0})
     assert "\x1b" not in cli.text("bench", *saved, "--svg", tmp_path / "chart.svg")

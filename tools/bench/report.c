@@ -100,10 +100,11 @@ static void complete_result(json_t *result, const json_t *report)
 {
 	const json_t *host = json_object_get(report, "host");
 	json_t *usual = json_pack(
-		"{s:s, s:s, s:s, s:s, s:s, s:s, s:O?, s:O?}", "subject", "vmm", "workload", "true",
-		"unit", text_of(host, "unit"), "image", text_of(report, "image"), "memory",
+		"{s:s, s:s, s:s, s:s, s:s, s:s, s:O?, s:O?, s:s}", "subject", "vmm", "workload",
+		"true", "unit", text_of(host, "unit"), "image", text_of(report, "image"), "memory",
 		text_of(report, "memory"), "cpus", text_of(report, "cpus"), "waived",
-		json_object_get(report, "waived"), "emulated", json_object_get(host, "emulated"));
+		json_object_get(report, "waived"), "emulated", json_object_get(host, "emulated"),
+		"clock", text_of(host, "unit"));
 
 	json_object_update_missing(result, usual);
 	json_decref(usual);

@@ -138,10 +138,12 @@ static json_t *summarise(const struct bench *bench, struct result *result)
 					       : json_null(),
 			  "phases", phases, "notes", notes));
 	/* So that it still says what it is in a report that joins several. */
-	json_object_update_new(summary,
-			       json_pack("{s:s, s:s, s:s, s:s?, s:b}", "image", bench->image,
-					 "memory", bench->memory, "cpus", bench->cpus, "waived",
-					 bench->waived, "emulated", getenv("VMM_LAB") != NULL));
+	json_object_update_new(
+		summary, json_pack("{s:s, s:s, s:s, s:s?, s:b, s:s}", "image", bench->image,
+				   "memory", bench->memory, "cpus", bench->cpus, "waived",
+				   bench->waived, "emulated", getenv("VMM_LAB") != NULL, "clock",
+				   clock_counts_instructions() ? units[UNIT_CLOCK].counted
+							       : units[UNIT_CLOCK].timed));
 	if (result->transfer_bytes)
 		json_object_set_new(summary, "transfer_bytes",
 				    json_integer((json_int_t)result->transfer_bytes));

@@ -54,11 +54,10 @@ static void judge(json_t *targets, const char *name, double value, const char *u
 }
 
 /* The targets are for `true` on the default machine, and never for an emulated host's times. */
-static bool counts_for_targets(const json_t *result, const json_t *report)
+static bool counts_for_targets(const json_t *result)
 {
-	const json_t *host = json_object_get(report, "host");
-	bool emulated_time = json_is_true(json_object_get(result, "emulated")) &&
-			     (text_is(result, "unit", "ms") || text_is(host, "unit", "ms"));
+	bool emulated_time =
+		json_is_true(json_object_get(result, "emulated")) && text_is(result, "clock", "ms");
 	uint64_t memory;
 
 	return !emulated_time && text_is(result, "subject", "vmm") &&
@@ -160,7 +159,7 @@ void targets_judge(json_t *report)
 	size_t i;
 
 	json_array_foreach (results, i, result) {
-		if (!counts_for_targets(result, report))
+		if (!counts_for_targets(result))
 			continue;
 		for (size_t j = 0; j < ARRAY_LEN(limits); j++)
 			judge_limit(targets, result, &limits[j]);
