@@ -144,19 +144,24 @@ static bool load_same_shape(const struct chain *chain, uint64_t id, struct manif
 	       manifest_bytes(manifest, SPACE_DISK) == manifest_bytes(&chain->head, SPACE_DISK);
 }
 
-/*
- * The head's bytes in layers that exist. That means as the store has it now, since anyone may have
- * compacted it and collected the old layers. A guest that has only just booted has no stored head.
- */
+/* A guest that has only just booted has no stored head, and a compaction always makes a layer. */
+static bool head_is_current(const struct chain *chain)
+{
+	SCOPED_BUF stored = {0};
+
+	return !chain->head.machine.len ||
+	       (!chain->compacted &&
+		!file_read(chain->store->dir, store_id_path("manifests", chain->head.id, "").text,
+			   &stored, MANIFEST_MAX_BYTES) &&
+		manifest_has_layers_of(buf_slice(&stored), &chain->head.content));
+}
+
+/* The head's bytes as the store has them now: its old layers may have been collected. */
 static int find_parent(const struct chain *chain, struct content *parent, struct err *err)
 {
 	SCOPED_MANIFEST stored = {0};
 	SCOPED_MANIFEST compacted = {0};
 
-	if (!chain->head.machine.len) {
-		content_clone(parent, &chain->head.content);
-		return 0;
-	}
 	if (!load_same_shape(chain, chain->head.id, &stored))
 		return err_set(err, EBADMSG, "the snapshot that this sandbox stands on is damaged");
 	if (chain->compacted && chain->compacting_id != stored.id &&
@@ -191,19 +196,21 @@ static int compose(struct chain *chain, struct manifest *next, const struct chan
 	if (!rc && changes->top_sealed)
 		rc = layer_seal(chain->top_fd, &sealed[SPACE_DISK], err);
 
-	struct content parent = {0};
+	struct content reloaded = {0};
+	const struct content *parent =
+		rc || head_is_current(chain) ? &chain->head.content : &reloaded;
 
-	if (rc || (rc = find_parent(chain, &parent, err)))
+	if (rc || (parent == &reloaded && (rc = find_parent(chain, &reloaded, err))))
 		return rc;
 	for (int space = 0; !rc && space < SPACE_COUNT; space++) {
 		const struct extent_map *map = &changes->map[space];
 
-		rc = content_failed(&parent)
+		rc = content_failed(parent)
 			     ? -ENOMEM
-			     : content_apply(&next->content, space, &parent, map, sealed[space]);
+			     : content_apply(&next->content, space, parent, map, sealed[space]);
 		next->sealed_bytes += extents_data_pages(map) * PAGE_BYTES;
 	}
-	content_free(&parent);
+	content_free(&reloaded);
 	return rc ? err_sys(err, rc, "cannot use the monitor's list of changed pages") : 0;
 }
 

@@ -223,6 +223,21 @@ int manifest_decode_unsummed(struct manifest *manifest, struct slice bytes, stru
 	return decode(manifest, bytes, false, err);
 }
 
+bool manifest_has_layers_of(struct slice bytes, const struct content *content)
+{
+	struct slice layers = {0};
+
+	if (bytes.len < HEADER_BYTES ||
+	    !field_next_tagged(&(struct slice){bytes.data + HEADER_BYTES, bytes.len - HEADER_BYTES},
+			       MANIFEST_LAYERS, &layers) ||
+	    layers.len != content->layer_count * LAYER_BYTES)
+		return false;
+	for (size_t i = 0; i < content->layer_count; i++)
+		if (load_le64(layers.data + i * LAYER_BYTES) != content->layer[i].id)
+			return false;
+	return true;
+}
+
 uint64_t new_id(void)
 {
 	uint64_t id = 0;

@@ -52,6 +52,9 @@ void manifest_encode_unsummed(const struct manifest *manifest, struct buf *out);
 MUST_CHECK int manifest_decode_unsummed(struct manifest *manifest, struct slice bytes,
 					struct err *err);
 
+/* Whether an encoded manifest names just these layers. It checks nothing else, and so is quick. */
+bool manifest_has_layers_of(struct slice bytes, const struct content *content);
+
 /* Starts `child`, with a fresh id and no content, as the next snapshot after `parent`. */
 void manifest_begin_child(struct manifest *child, const struct manifest *parent);
 

@@ -90,14 +90,17 @@ static int list_changes(struct memory *memory, struct extent_map *changes)
 			if (page >= extent_end(&old))
 				old = extents_at(memory_map_of(memory), page, UINT32_MAX);
 
-			bool surely_written =
-				extent_has_data(&old) && pageset_has(&memory->sealed, page);
+			/* While the spare has room, storing a page costs less than finding its old
+			 * bytes. */
+			bool taken_as_written =
+				extent_has_data(&old) && (stored < memory->spare.ready_pages ||
+							  pageset_has(&memory->sealed, page));
 			const uint8_t *before =
-				surely_written ? zero_page : stored_page(memory, &old, page);
+				taken_as_written ? zero_page : stored_page(memory, &old, page);
 
 			if (!before)
 				return -errno;
-			if (!surely_written && !memcmp(page_at(memory, page), before, PAGE_BYTES))
+			if (!taken_as_written && !memcmp(page_at(memory, page), before, PAGE_BYTES))
 				extents_append(changes, 1, EXTENT_UNCHANGED, 0);
 			else if (extent_has_data(&old) && page_is_zero(page_at(memory, page)))
 				extents_append(changes, 1, EXTENT_ZERO, 0);

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define SLICE_PAGES 64
-#define MARGIN_PAGES 16
+#define MARGIN_PAGES 32
 
 static __thread sigjmp_buf *escape;
 
@@ -39,7 +39,7 @@ void spare_begin(struct spare *spare, int fd)
 {
 	/* A page that is left over must be given back while the guest is stopped. */
 	uint64_t expected = max_u64(spare->recent_pages[0], spare->recent_pages[1]);
-	uint64_t pages = min_u64(expected + expected / 16 + MARGIN_PAGES, SPARE_MAX_PAGES);
+	uint64_t pages = min_u64(expected + expected / 8 + MARGIN_PAGES, SPARE_MAX_PAGES);
 	void *at = spare_may_map(fd) ? mmap(NULL, pages * PAGE_BYTES, PROT_READ | PROT_WRITE,
 					    MAP_SHARED, fd, 0)
 				     : MAP_FAILED;
