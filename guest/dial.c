@@ -24,6 +24,7 @@ struct direction {
 	struct buf bytes;
 	size_t sent;
 	bool ended, refused;
+	bool may_be_cut; /* an end that comes with the whole stream's is a reset */
 };
 
 static int connect_to(const char *host, uint16_t port)
@@ -73,7 +74,11 @@ static void fill(struct direction *way)
 	if (len > 0) {
 		way->bytes.len = (size_t)len;
 	} else if (!len || (errno != EAGAIN && errno != EINTR)) {
-		shutdown(way->to, SHUT_WR);
+		if (way->may_be_cut && agent_peer_gone(way->from))
+			setsockopt(way->to, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
+				   sizeof(struct linger));
+		else
+			shutdown(way->to, SHUT_WR);
 		way->ended = true;
 	}
 }
@@ -106,6 +111,8 @@ static void relay(struct agent_stream *stream, int server)
 
 	stream->in = (struct buf){0};
 	for (;;) {
+		in.may_be_cut = !out.ended;
+
 		struct pollfd awaited[] = {advance(&in), advance(&out)};
 
 		if (in.ended && (out.ended || agent_peer_gone(stream->fd)))
