@@ -21,6 +21,8 @@
 /* What the default disk leaves free when the image alone would fill it. */
 #define SPARE_DISK (4 * GIB)
 #define WARM_UP_MS 60000
+/* Lets the guest close the last connection and go idle, or every clone would have to. */
+#define HANG_UP_US 1000
 
 static int stamp_files(struct template *template, struct err *err)
 {
@@ -148,7 +150,10 @@ int template_warm_up(const struct dialer *dialer, struct err *err)
 	int rc = exec_run(dialer, &options, &result, err); /* an image without `true` is no error */
 
 	exec_result_free(&result);
-	return rc ? rc : settle(dialer, err);
+	if (!rc)
+		rc = settle(dialer, err);
+	usleep(HANG_UP_US);
+	return rc;
 }
 
 /*
