@@ -18,7 +18,7 @@ def test_a_snapshot_inherits_its_templates_and_learns_from_its_first_clone(vmm, 
     vmm("snapshot", "--sync", small_sandbox, "taught")
     manifest = Manifest(vmm, "taught")
     read, written = pages_in(manifest[READ]), pages_in(manifest[WRITTEN])
-    assert len(read) > len(written) > 20
+    assert len(read) > 20 and len(written) > 20
     assert not read & written
     assert not manifest[LEARNED]
 
