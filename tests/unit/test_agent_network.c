@@ -83,7 +83,7 @@ static void a_dial_relays_bulk_and_a_reply_after_either_half_close(void **state)
 	}
 }
 
-static void a_dial_ends_when_the_host_goes_though_the_server_stays(void **state)
+static void a_dial_is_reset_when_the_host_goes_and_the_server_stays(void **state)
 {
 	struct agent_stream stream;
 	SCOPED_FD server = connect_through_agent(&stream);
@@ -92,7 +92,8 @@ static void a_dial_ends_when_the_host_goes_though_the_server_stays(void **state)
 	(void)state;
 	agent_stream_close(&stream);
 	EVENTUALLY(harness_count_children() < children);
-	assert_int_equal(read(server, &(char){0}, 1), 0);
+	assert_int_equal(read(server, &(char){0}, 1), -1);
+	assert_int_equal(errno, ECONNRESET);
 }
 
 static void a_dial_needs_a_valid_port(void **state)
@@ -144,7 +145,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		AGENT_TEST(a_dial_relays_bulk_and_a_reply_after_either_half_close),
-		AGENT_TEST(a_dial_ends_when_the_host_goes_though_the_server_stays),
+		AGENT_TEST(a_dial_is_reset_when_the_host_goes_and_the_server_stays),
 		AGENT_TEST(a_dial_needs_a_valid_port),
 		AGENT_TEST(the_shared_environment_lasts_until_the_network_is_set_again),
 	};
