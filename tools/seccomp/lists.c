@@ -49,7 +49,6 @@ static const struct allowed_call io_thread[] = {
 	ANY(readv), ANY(writev),		/* the tap */
 	ANY(pread64), ANY(pwritev),		/* layers */
 	ANY(fallocate), ANY(ftruncate), ANY(fstatfs),
-	IF_BITS(mprotect, 2, PROT_EXEC, 0),	/* recording a working set; workers' stacks */
 	IF(madvise, 2, MADV_POPULATE_WRITE), IF(madvise, 2, MADV_RANDOM),
 	IF(madvise, 2, MADV_DONTNEED),		/* the balloon */
 	END,
@@ -61,10 +60,16 @@ static const struct allowed_call with_io_uring[] = {
 	END,
 };
 
+static const struct allowed_call with_io_uring_at_boot[] = {
+	ANY(io_uring_enter),
+	IF_BITS(mprotect, 2, PROT_EXEC, 0),	/* recording a template's working set */
+	END,
+};
+
 static const struct allowed_call with_epoll[] = {
 	/* Threads for file I/O, but no process. */
 	IF_BITS(clone, 0, CLONE_THREAD | NEW_NAMESPACES, CLONE_THREAD),
-	IF(madvise, 2, GUARD_INSTALL),
+	IF_BITS(mprotect, 2, PROT_EXEC, 0), IF(madvise, 2, GUARD_INSTALL),
 	ANY(set_robust_list), ANY(rseq), ANY(exit),
 	ANY(preadv), ANY(fdatasync),
 	END,
@@ -117,6 +122,9 @@ const struct filter_spec filter_specs[FILTER_COUNT] = {
 	[FILTER_IO_URING] = {{everyone, monitor_thread, io_thread, with_io_uring},
 			     kvm_io_thread_ioctls,
 			     SCMP_ACT_KILL_PROCESS},
+	[FILTER_IO_URING_AT_BOOT] = {{everyone, monitor_thread, io_thread, with_io_uring_at_boot},
+				     kvm_io_thread_ioctls,
+				     SCMP_ACT_KILL_PROCESS},
 	[FILTER_IO_EPOLL] = {{everyone, monitor_thread, io_thread, with_epoll},
 			     kvm_io_thread_ioctls,
 			     SCMP_ACT_KILL_PROCESS},

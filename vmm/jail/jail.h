@@ -60,6 +60,7 @@ MUST_CHECK int jail_restrict_all_but_tcp(struct err *err);
 enum filter {
 	FILTER_VCPU,
 	FILTER_IO_URING,
+	FILTER_IO_URING_AT_BOOT,
 	FILTER_IO_EPOLL,
 	FILTER_KEEPER,
 	FILTER_GATEWAY,

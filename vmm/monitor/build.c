@@ -119,6 +119,7 @@ int monitor_build(struct monitor *monitor, struct request *start, struct phases 
 	if (rc)
 		return rc;
 	if (boots) {
+		monitor->makes_template = monitor->is_sandbox;
 		virtio_net_set_rate(monitor->device[SLOT_NET], monitor->net_rate);
 		return vm_boot(&monitor->vm, entry, err);
 	}

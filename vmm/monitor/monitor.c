@@ -172,8 +172,10 @@ static int start_confined_threads(struct monitor *monitor, struct err *err)
 	if (!rc)
 		rc = vm_start_threads(&monitor->vm, filtered ? confine_vcpu : NULL, err);
 	if (!rc && filtered)
-		rc = jail_install_filter(
-			loop_ring(monitor->loop) ? FILTER_IO_URING : FILTER_IO_EPOLL, err);
+		rc = jail_install_filter(!loop_ring(monitor->loop) ? FILTER_IO_EPOLL
+					 : monitor->makes_template ? FILTER_IO_URING_AT_BOOT
+								   : FILTER_IO_URING,
+					 err);
 	return rc ? rc : vm_await_threads(&monitor->vm, err);
 }
 

@@ -23,7 +23,7 @@ struct monitor {
 	struct virtio_device *device[SLOT_COUNT]; /* NULL where a slot is empty */
 	struct plain_disk plain_disk[MAX_EXTRA_DISKS];
 	size_t plain_disk_count;
-	bool is_sandbox;
+	bool is_sandbox, makes_template;
 	int layer_fd; /* for the next checkpoint, or -1 */
 	unsigned waived;
 	uint64_t disk_bytes, disk_rate, net_rate, balloon_pages;
