@@ -43,6 +43,7 @@ static int send_claim(int connection, const struct launch *launch)
 
 	fds.count = 0;
 	put_u64(&fields, POOL_SOURCE, store_reference_id(launch->store, launch->source.text));
+	put_u64(&fields, POOL_PROGRAM, pool_program_stamp());
 	put_u64(&fields, POOL_NEEDS_CGROUP, launch->record.policy.millicpus != 0);
 
 	size_t begun = put_begin(&fields, POOL_RECORD);

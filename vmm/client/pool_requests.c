@@ -11,7 +11,7 @@
 #include "vmm/protocol/pool.h"
 
 /* All of a request but a claim, and of that what the manager needs. It comes in one piece. */
-#define PEEKED_BYTES (FRAME_HEADER_BYTES + 2 * (FIELD_HEADER_BYTES + sizeof(uint64_t)))
+#define PEEKED_BYTES (FRAME_HEADER_BYTES + 3 * (FIELD_HEADER_BYTES + sizeof(uint64_t)))
 
 static json_t *describe(const struct pool *pool)
 {
@@ -124,7 +124,7 @@ void requests_hear_client(struct pool *pool, struct peer *client)
 		serve(pool, client, type, &in);
 		return;
 	}
-	if (!pool->ending)
+	if (!pool->ending && get_u64(&in, POOL_PROGRAM) == pool_program_stamp())
 		stock_hand_over(pool, client->fd, get_u64(&in, POOL_SOURCE),
 				get_u64(&in, POOL_NEEDS_CGROUP));
 	peer_drop(pool, client);

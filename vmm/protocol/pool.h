@@ -4,13 +4,15 @@
  */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "vmm/base/frame.h"
 
 #define POOL_MAX_PAYLOAD (16 * MIB)
 
 enum pool_frame {
 	/*
-	 * SOURCE and NEEDS_CGROUP, first and in that order; RECORD; and optionally the rest up to
+	 * SOURCE, PROGRAM and NEEDS_CGROUP, in that order; RECORD; and optionally the rest up to
 	 * FD_TAP. The manager only peeks at it, and hangs up if it has nothing that fits. Otherwise
 	 * a keeper gets the connection, and answers as it would the client that forked it.
 	 */
@@ -28,9 +30,20 @@ enum pool_frame {
 	POOL_HAND_OVER, /* a claimer's connection */
 };
 
+/* Tells this build from the one that it replaces, whose keepers must not serve after an upgrade. */
+static inline uint64_t pool_program_stamp(void)
+{
+	struct stat program = {0};
+
+	stat("/proc/self/exe", &program);
+	return (uint64_t)program.st_size ^
+	       ((uint64_t)program.st_mtim.tv_sec * NS_PER_S + (uint64_t)program.st_mtim.tv_nsec);
+}
+
 enum pool_tag {
 	POOL_SOURCE = 3, /* the id of a snapshot or template */
 	POOL_NEEDS_CGROUP,
+	POOL_PROGRAM, /* pool_program_stamp */
 	POOL_RECORD,
 	POOL_FIRST_REQUEST,
 	POOL_SETTINGS,
