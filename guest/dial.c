@@ -1,8 +1,10 @@
 #include "guest/dial.h"
 
 #include <arpa/inet.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -64,6 +66,21 @@ static int connect_to_server(uint16_t port)
 	return fd;
 }
 
+/* A reset discards what the server has not yet received, so that gets a moment first. */
+static void reset_on_close(int server)
+{
+	int unsent = 0;
+
+	for (int waited = 0;
+	     waited < HALF_CLOSED_CHECK_MS && !ioctl(server, SIOCOUTQNSD, &unsent) && unsent;
+	     waited++)
+		usleep(1000);
+	/* If the server is slower than that, its bytes matter more than the news. */
+	if (!unsent)
+		setsockopt(server, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
+			   sizeof(struct linger));
+}
+
 static void fill(struct direction *way)
 {
 	way->bytes.len = way->sent = 0;
@@ -75,8 +92,7 @@ static void fill(struct direction *way)
 		way->bytes.len = (size_t)len;
 	} else if (!len || (errno != EAGAIN && errno != EINTR)) {
 		if (way->may_be_cut && agent_peer_gone(way->from))
-			setsockopt(way->to, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
-				   sizeof(struct linger));
+			reset_on_close(way->to);
 		else
 			shutdown(way->to, SHUT_WR);
 		way->ended = true;
