@@ -11,7 +11,7 @@
 #define SLICE_PAGES 64
 #define MARGIN_PAGES 32
 
-static __thread sigjmp_buf *escape;
+static __thread sigjmp_buf *volatile escape;
 
 static void on_bus_error(int signal_number)
 {

@@ -118,10 +118,13 @@ static int run_command(const struct command *command, char **argv, struct err *e
 	client.keeper_main = keeper_main;
 	if (!command->needs_no_store && (rc = store_open(&client.store, err)))
 		return rc;
-	/* What a killed keeper or manager has left behind. Of the timed commands, a start looks. */
+	/* What a killed keeper or manager has left behind. A start looks for itself, unless a pool
+	 * serves it. */
 	if (!command->is_timed && !command->needs_no_store) {
 		sandbox_dir_sweep(&client.store);
 		pool_dir_sweep(&client.store);
+	} else if (command->is_timed && !(command->options & OPTIONS_SANDBOX)) {
+		sandbox_dir_sweep_if_few(&client.store);
 	}
 	return command->run(&client, &arguments, err);
 }

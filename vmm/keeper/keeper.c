@@ -115,7 +115,7 @@ static void drop_finished_links(struct keeper *keeper)
 		keeper->link[i] = keeper->link[--keeper->link_count];
 		if (link->is_activity)
 			keeper->idle_since_ns = monotonic_ns();
-		if (link->tally.command)
+		if (link->tally.command && !link->is_rehearsal)
 			keeper_learn_working_set(keeper);
 		keeper_release_hold(keeper, link);
 		link_destroy(link);

@@ -220,6 +220,9 @@ int monitor_explain_loss(struct monitor_process *monitor, int rc, struct err *er
 		return err_set(
 			err, rc,
 			"the monitor made a system call that its jail forbids, and was killed");
+	if (WIFEXITED(status) && WEXITSTATUS(status) == 128 + SIGBUS)
+		return err_set(err, rc,
+			       "the monitor could not read a layer (SIGBUS; run: vmm gc --verify)");
 	if (WIFSIGNALED(status))
 		return err_set(err, rc, "the monitor was killed by SIG%s",
 			       sigabbrev_np(WTERMSIG(status)));
