@@ -108,11 +108,16 @@ static void replace_agent(const char *port)
 	for (;;) {
 		struct pollfd watch[] = {{control, POLLIN, 0}, {listener, POLLIN, 0}};
 
-		require(control >= 0 && poll(watch, 2, -1) > 0, "waiting");
+		require((control >= 0 || listener >= 0) && poll(watch, 2, -1) > 0, "waiting");
 		if (watch[1].revents)
 			serve(accept(listener, NULL, NULL));
 		if (!watch[0].revents)
 			continue;
+		/* A clone has lost this stream. Leaving would let the real agent answer there. */
+		if (recv(control, &(char){0}, 1, MSG_PEEK) <= 0) {
+			control = -1;
+			continue;
+		}
 		read_answer(control);
 		/* Only now, since the real agent first had to say that this program runs. */
 		if (listener < 0)
