@@ -127,11 +127,12 @@ static void forward(struct lookup *lookup)
 static void answer_locally(struct lookup *lookup, bool is_host)
 {
 	struct net_event *report = &lookup->report;
-	uint16_t type = lookup->question.type;
 
-	report->address_count = type == DNS_A || (type == DNS_AAAA && is_host);
+	/* Only IPv4, or clients would try ::1 first, and each such try would be reported as denied.
+	 */
+	report->address_count = lookup->question.type == DNS_A;
 	report->addresses[0] =
-		is_host ? address_of(type == DNS_A ? "127.0.0.1" : "::1")
+		is_host ? address_of("127.0.0.1")
 			: pins_choose_stand_in(&lookup->gateway->pins, report->name.text);
 	if (!is_host) {
 		text_copy(report->rule, sizeof(report->rule), ASK_RULE);
