@@ -128,8 +128,7 @@ static void answer_locally(struct lookup *lookup, bool is_host)
 {
 	struct net_event *report = &lookup->report;
 
-	/* Only IPv4, or clients would try ::1 first, and each such try would be reported as denied.
-	 */
+	/* Only IPv4: clients would try ::1 first, and be told that it was denied. */
 	report->address_count = lookup->question.type == DNS_A;
 	report->addresses[0] =
 		is_host ? address_of("127.0.0.1")
