@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "vmm/base/fd.h"
+#include "vmm/base/process.h"
 #include "vmm/cli/execution.h"
 
 #define WATCH_EVERY_US 500000
@@ -60,12 +61,9 @@ static int own_in_background(struct client *client, const struct arguments *argu
 	if (status)
 		return status < 0 ? err_report(&err) : status;
 
-	int nowhere = open("/dev/null", O_RDWR | O_CLOEXEC); /* closed with the others */
-
 	if (fflush(stdout) || setsid() < 0 || fd_write_all(started, "", 1))
 		return EXIT_VMM_FAILED;
-	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-		dup2(nowhere, fd);
+	ignore_failure(process_silence_streams()); /* the keeper has just done the same */
 	fd_close_others(&client->store.dir, 1);
 	/* Asking, and not attaching, leaves the output for whoever wants it. */
 	do {

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "vmm/base/fd.h"
+#include "vmm/base/process.h"
 #include "vmm/client/install.h"
 #include "vmm/client/tap.h"
 
@@ -53,14 +54,10 @@ static bool detach(int channel, int store)
 	/* By way of higher numbers, since each may be where the other belongs. */
 	int high_channel = fcntl(channel, F_DUPFD, GATEWAY_STORE_FD + 1);
 	int high_store = fcntl(store, F_DUPFD, GATEWAY_STORE_FD + 1);
-	int nowhere = open("/dev/null", O_RDWR);
-	bool done = high_channel >= 0 && high_store >= 0 && nowhere >= 0 && setsid() >= 0 &&
-		    !chdir("/");
+	bool done = high_channel >= 0 && high_store >= 0 && setsid() >= 0 && !chdir("/") &&
+		    !process_silence_streams() && dup2(high_channel, GATEWAY_CHANNEL_FD) >= 0 &&
+		    dup2(high_store, GATEWAY_STORE_FD) >= 0;
 
-	for (int fd = STDIN_FILENO; done && fd <= STDERR_FILENO; fd++)
-		done = dup2(nowhere, fd) >= 0;
-	done = done && dup2(high_channel, GATEWAY_CHANNEL_FD) >= 0 &&
-	       dup2(high_store, GATEWAY_STORE_FD) >= 0;
 	fd_close_others(keep, ARRAY_LEN(keep));
 	reset_signals();
 	return done;

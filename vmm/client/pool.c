@@ -10,6 +10,7 @@
 
 #include "vmm/base/deadline.h"
 #include "vmm/base/fd.h"
+#include "vmm/base/process.h"
 #include "vmm/base/text.h"
 #include "vmm/client/pool_dir.h"
 #include "vmm/protocol/pool.h"
@@ -81,12 +82,10 @@ static int manage_in_background(struct client *client, const struct pool_plan *p
 				const char *folder, int lock, int listener)
 {
 	const int keep[] = {client->store.dir, lock, listener};
-	int nowhere = open("/dev/null", O_RDWR | O_CLOEXEC); /* closed with the others */
 	struct err unheard;
 
 	setsid();
-	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-		dup2(nowhere, fd);
+	ignore_failure(process_silence_streams()); /* each keeper tries again, and reports */
 	fd_close_others(keep, ARRAY_LEN(keep));
 	return pool_manage(client, plan, folder, listener, &unheard) ? EXIT_VMM_FAILED : 0;
 }

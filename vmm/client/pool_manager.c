@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "vmm/base/fd.h"
+#include "vmm/base/process.h"
 #include "vmm/client/pool.h"
 #include "vmm/client/pool_dir.h"
 #include "vmm/client/pool_state.h"
@@ -20,13 +21,8 @@ static int watch(const struct pool *pool, int *fd)
 
 static int set_up(struct pool *pool, struct err *err)
 {
-	sigset_t fatal;
+	sigset_t fatal = process_block_termination(SIG_BLOCK);
 
-	sigemptyset(&fatal);
-	sigaddset(&fatal, SIGTERM);
-	sigaddset(&fatal, SIGINT);
-	sigaddset(&fatal, SIGHUP);
-	sigprocmask(SIG_BLOCK, &fatal, NULL);
 	/* A child's channel tells of its end, and a claimed one is no longer its concern. */
 	signal(SIGCHLD, SIG_IGN);
 	prctl(PR_SET_NAME, "vmm-pool");

@@ -11,6 +11,7 @@
 
 #include "vmm/base/deadline.h"
 #include "vmm/base/fd.h"
+#include "vmm/base/process.h"
 #include "vmm/base/text.h"
 #include "vmm/keeper/state.h"
 
@@ -413,24 +414,18 @@ static void close_inherited(const struct keeper *keeper)
 static int detach(struct keeper *keeper, struct err *err)
 {
 	const struct launch *launch = keeper->launch;
-	sigset_t fatal;
+	sigset_t fatal = process_block_termination(SIG_SETMASK);
 
-	sigemptyset(&fatal);
-	sigaddset(&fatal, SIGTERM);
-	sigaddset(&fatal, SIGINT);
-	sigaddset(&fatal, SIGHUP);
-	sigprocmask(SIG_SETMASK, &fatal, NULL);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
 	setsid();
 	prctl(PR_SET_NAME, "vmm-keeper");
 	close_inherited(keeper);
 
-	SCOPED_FD nowhere = open("/dev/null", O_RDWR | O_CLOEXEC);
+	int rc = process_silence_streams();
 
-	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-		if (nowhere < 0 || dup2(nowhere, fd) < 0)
-			return err_sys(err, errno, "cannot open /dev/null");
+	if (rc)
+		return err_sys(err, rc, "cannot open /dev/null");
 	keeper->signals = signalfd(-1, &fatal, SFD_CLOEXEC);
 	/* If the client has died already, the hang-up of its connection tells. */
 	if (launch->ends_with_client)

@@ -8,6 +8,7 @@
 
 #include "vmm/base/deadline.h"
 #include "vmm/base/fd.h"
+#include "vmm/base/process.h"
 #include "vmm/keeper/keeper.h"
 #include "vmm/keeper/spawn.h"
 
@@ -135,14 +136,9 @@ int keeper_run_plain(const struct plain_vm *vm, enum guest_end *end, struct err 
 {
 	struct session session = {.monitor = NO_MONITOR, .input = -1};
 	struct termios cooked, raw;
-	sigset_t fatal;
-
 	/* Caught, so that the terminal is put back. */
-	sigemptyset(&fatal);
-	sigaddset(&fatal, SIGTERM);
-	sigaddset(&fatal, SIGINT);
-	sigaddset(&fatal, SIGHUP);
-	sigprocmask(SIG_BLOCK, &fatal, NULL);
+	sigset_t fatal = process_block_termination(SIG_BLOCK);
+
 	signal(SIGPIPE, SIG_IGN);
 	session.signals = signalfd(-1, &fatal, SFD_CLOEXEC);
 
