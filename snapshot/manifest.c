@@ -35,6 +35,7 @@ enum {
 	MANIFEST_PAGES_READ = 20,
 	MANIFEST_PAGES_WRITTEN = 21,
 	MANIFEST_PAGES_LEARNED = 22,
+	MANIFEST_CONFIG = 23,
 };
 
 static const uint16_t map_tags[SPACE_COUNT] = {MANIFEST_MEMORY_MAP, MANIFEST_DISK_MAP};
@@ -43,6 +44,7 @@ void manifest_free(struct manifest *manifest)
 {
 	buf_free(&manifest->ancestors);
 	buf_free(&manifest->boot_files);
+	buf_free(&manifest->config);
 	buf_free(&manifest->machine);
 	content_free(&manifest->content);
 	working_set_free(&manifest->working_set);
@@ -107,6 +109,7 @@ void manifest_encode_unsummed(const struct manifest *manifest, struct buf *out)
 	put_buf(out, MANIFEST_PAGES_READ, &manifest->working_set.read);
 	put_buf(out, MANIFEST_PAGES_WRITTEN, &manifest->working_set.written);
 	put_buf(out, MANIFEST_PAGES_LEARNED, &manifest->working_set.learned);
+	put_buf(out, MANIFEST_CONFIG, &manifest->config);
 	out->failed |= out->len - body > MANIFEST_MAX_BYTES - HEADER_BYTES;
 }
 
@@ -180,6 +183,9 @@ static bool decode_body(struct manifest *manifest, struct slice body)
 	get_page_list(&in, MANIFEST_PAGES_READ, manifest, &manifest->working_set.read);
 	get_page_list(&in, MANIFEST_PAGES_WRITTEN, manifest, &manifest->working_set.written);
 	get_page_list(&in, MANIFEST_PAGES_LEARNED, manifest, &manifest->working_set.learned);
+	if (has_field(&in, MANIFEST_CONFIG))
+		get_buf(&in, MANIFEST_CONFIG, &manifest->config);
+	in.bad |= image_config_check(buf_slice(&manifest->config), &ignored) < 0;
 	if (in.bad || !manifest->id || manifest->ancestors.len % 8 ||
 	    manifest->ancestors.len / 8 > MANIFEST_MAX_ANCESTORS)
 		return false;
@@ -260,6 +266,7 @@ void manifest_begin_child(struct manifest *child, const struct manifest *parent)
 	text_copy(child->image, sizeof(child->image), parent->image);
 	text_copy(child->arch, sizeof(child->arch), parent->arch);
 	buf_append(&child->ancestors, parent->ancestors.data, parent->ancestors.len);
+	buf_append(&child->config, parent->config.data, parent->config.len);
 	working_set_inherit(&child->working_set, &parent->working_set);
 	if (parent->name[0])
 		append_le64(&child->ancestors, parent->id);

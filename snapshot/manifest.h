@@ -2,6 +2,7 @@
 #pragma once
 
 #include "snapshot/content.h"
+#include "snapshot/image_config.h"
 #include "snapshot/working_set.h"
 #include "vmm/base/err.h"
 
@@ -35,6 +36,7 @@ struct manifest {
 	bool imported;               /* it may come from another CPU */
 	struct buf ancestors;        /* ids of named ancestors, le64 each, the nearest last */
 	struct buf boot_files;       /* in a template: what it was booted from */
+	struct buf config;           /* the image's; see image_config.h */
 	struct buf machine;          /* CPU and device state; empty in an image */
 	struct content content;
 	struct working_set working_set;

@@ -46,7 +46,7 @@ static int make_image(struct store *store, struct err *err)
 	if (!rc && ftruncate(draft.fd, PAGE_BYTES))
 		rc = err_sys(err, errno, "cannot make the probe's image");
 	if (!rc)
-		rc = image_publish(store, &draft, PROBE_IMAGE, "", err);
+		rc = image_publish(store, &draft, PROBE_IMAGE, "", (struct slice){0}, err);
 	image_draft_abandon(&draft);
 	return rc;
 }

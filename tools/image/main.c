@@ -43,7 +43,7 @@ static int import_into(struct store *store, const char *path, const char *name, 
 		return rc;
 	rc = fill_draft(path, &draft, &arch, err);
 	if (rc == 0)
-		rc = image_publish(store, &draft, name, arch, err);
+		rc = image_publish(store, &draft, name, arch, (struct slice){0}, err);
 	image_draft_abandon(&draft);
 	return rc;
 }

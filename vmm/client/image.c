@@ -45,7 +45,7 @@ static int link_as_layer(const struct store *store, struct image_draft *draft, s
 }
 
 int image_publish(struct store *store, struct image_draft *draft, const char *name,
-		  const char *arch, struct err *err)
+		  const char *arch, struct slice config, struct err *err)
 {
 	SCOPED_MANIFEST image = {.id = new_id(), .created_ns = clock_ns(CLOCK_REALTIME)};
 	SCOPED_FD lock = store_lock_shared(store, err);
@@ -53,12 +53,15 @@ int image_publish(struct store *store, struct image_draft *draft, const char *na
 	int rc = lock < 0 ? lock : store_check_new_name(store, name, true, err);
 
 	if (!rc)
+		rc = image_config_check(config, err);
+	if (!rc)
 		rc = link_as_layer(store, draft, &layer, err);
 	if (!rc) {
 		image.image_id = image.id;
 		image.sealed_bytes = layer.pages * PAGE_BYTES;
 		text_copy(image.image, sizeof(image.image), name);
 		text_copy(image.arch, sizeof(image.arch), arch);
+		buf_append(&image.config, config.data, config.len);
 		content_append(&image.content, SPACE_DISK, layer.pages, layer, 0);
 		rc = manifest_flush(store, &image, err);
 	}

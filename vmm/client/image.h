@@ -17,6 +17,7 @@ void image_draft_abandon(struct image_draft *draft);
 /*
  * Flushes the draft, which must be a whole number of pages with no other descriptor open on it,
  * and makes it the image `name`, replacing any older one. `arch` is as in `uname -m`, or "".
+ * `config` is as in snapshot/image_config.h.
  */
 MUST_CHECK int image_publish(struct store *store, struct image_draft *draft, const char *name,
-			     const char *arch, struct err *err);
+			     const char *arch, struct slice config, struct err *err);
