@@ -11,7 +11,7 @@ HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection -U_FORTIFY_
 	-D_FORTIFY_SOURCE=2
 LINK := -Wl,-z,relro,-z,now,--gc-sections
 # Only where the C library can unpack them: glibc 2.36 and later.
-PACK_RELOCATIONS = $(shell $(CC) -E -dM -include elf.h -x c /dev/null | grep -q DT_RELR && \
+PACK_RELOCATIONS = $(shell $(CC) -E -dM -include elf.h -x c /dev/null | grep DT_RELR >/dev/null && \
 	echo -Wl,-z,pack-relative-relocs)
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 

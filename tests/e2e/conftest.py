@@ -10,12 +10,16 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import GUESTS, IN_LAB, KERNELS, Vmm
+from harness import GUESTS, IN_LAB, KERNELS, SOAK, Vmm
 from jail_tools import ORDINARY_ID, Wrapped
 from mock_network import World
 from network_tools import make_probe_store
 from processes import wait_until_all_end
 from snapshot_tools import scratch_folder, store_at
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if SOAK or not item.get_closest_marker("soak")]
 
 
 @pytest.fixture
