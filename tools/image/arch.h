@@ -5,6 +5,17 @@
 
 #define ARCH_COUNT 8
 
+/* This host's, as in `uname -m` and as container images name it. */
+#ifdef __aarch64__
+#define HOST_ARCH "aarch64"
+#define HOST_OCI_ARCH "arm64"
+#define HOST_OCI_VARIANT "v8"
+#else
+#define HOST_ARCH "x86_64"
+#define HOST_OCI_ARCH "amd64"
+#define HOST_OCI_VARIANT "v1"
+#endif
+
 /* Zero-initialise it. */
 struct arch_votes {
 	uint64_t weight[ARCH_COUNT];

@@ -16,3 +16,10 @@
 #define IMAGE_MAX_TARGET_BYTES 4095U
 #define IMAGE_MAX_HARD_LINKS 65000U
 #define IMAGE_MAX_LINK_HOPS 40U
+
+/* Of a container image. Docker itself stops at 125 layers. */
+#define OCI_MAX_LAYERS 256U
+/* One index, manifest or configuration. Registries accept manifests up to this size. */
+#define OCI_MAX_JSON_BYTES (4 * MIB)
+/* The indexes, manifests and configurations read in search of this host's image. */
+#define OCI_MAX_DOCUMENTS 64U
