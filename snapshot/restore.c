@@ -93,24 +93,32 @@ static void read_ahead(const struct memory *memory, struct slice list)
 	advise(memory, span, MADV_WILLNEED);
 }
 
+static int copy_extent(struct memory *memory, const struct extent *extent)
+{
+	uint8_t *to = memory->ram->host + extent->first * PAGE_BYTES;
+
+	if (!extent_has_data(extent)) {
+		memset(to, 0, extent->count * PAGE_BYTES);
+		return 0;
+	}
+
+	const uint8_t *from = view_bytes(memory->view, extent);
+
+	if (!from)
+		return -errno;
+	for (size_t page = 0; page < extent->count; page++)
+		memcpy(to + page * PAGE_BYTES, from + page * PAGE_BYTES, PAGE_BYTES);
+	return 0;
+}
+
 static int copy_extents(struct memory *memory, const struct buf *copies)
 {
 	const struct extent *extents = (const struct extent *)copies->data;
+	int rc = 0;
 
-	for (size_t i = 0; i < copies->len / sizeof(*extents); i++) {
-		const struct extent *extent = &extents[i];
-		uint8_t *to = memory->ram->host + extent->first * PAGE_BYTES;
-		const uint8_t *from =
-			extent_has_data(extent) ? view_bytes(memory->view, extent) : to;
-
-		if (!from)
-			return -errno;
-		if (from == to)
-			memset(to, 0, extent->count * PAGE_BYTES);
-		for (size_t page = 0; from != to && page < extent->count; page++)
-			memcpy(to + page * PAGE_BYTES, from + page * PAGE_BYTES, PAGE_BYTES);
-	}
-	return 0;
+	for (size_t i = 0; !rc && i < copies->len / sizeof(*extents); i++)
+		rc = copy_extent(memory, &extents[i]);
+	return rc;
 }
 
 int restore_memory(struct memory *memory, const struct working_set *expected)
