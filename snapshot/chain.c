@@ -156,62 +156,85 @@ static bool head_is_current(const struct chain *chain)
 		manifest_has_layers_of(buf_slice(&stored), &chain->head.content));
 }
 
-/* The head's bytes as the store has them now: its old layers may have been collected. */
-static int find_parent(const struct chain *chain, struct content *parent, struct err *err)
+/* Lets `content` share the result of an ancestor's compaction, unless that would add layers. */
+static void take_up_compaction(const struct chain *chain, struct content *content)
 {
-	SCOPED_MANIFEST stored = {0};
 	SCOPED_MANIFEST compacted = {0};
+	struct content rebased = {0};
 
-	if (!load_same_shape(chain, chain->head.id, &stored))
-		return err_set(err, EBADMSG, "the snapshot that this sandbox stands on is damaged");
-	if (chain->compacted && chain->compacting_id != stored.id &&
-	    load_same_shape(chain, chain->compacting_id, &compacted)) {
-		content_rebase(parent, &stored.content, &chain->uncompacted, &compacted.content);
-		if (!content_failed(parent) && parent->layer_count <= stored.content.layer_count)
-			return 0;
-		content_free(parent);
+	if (!chain->compacted || chain->compacting_id == chain->head.id ||
+	    !load_same_shape(chain, chain->compacting_id, &compacted))
+		return;
+	content_rebase(&rebased, content, &chain->uncompacted, &compacted.content);
+	if (content_failed(&rebased) || rebased.layer_count > content->layer_count) {
+		content_free(&rebased);
+		return;
 	}
-	*parent = stored.content;
-	stored.content = (struct content){0};
+	content_free(content);
+	*content = rebased;
+}
+
+static int apply_changes(struct manifest *next, const struct content *parent,
+			 const struct changes *changes, const struct layer *sealed, struct err *err)
+{
+	for (int space = 0; space < SPACE_COUNT; space++) {
+		const struct extent_map *map = &changes->map[space];
+		int rc = content_apply(&next->content, space, parent, map, sealed[space]);
+
+		if (rc)
+			return err_sys(err, rc, "cannot use the monitor's list of changed pages");
+		next->sealed_bytes += extents_data_pages(map) * PAGE_BYTES;
+	}
 	return 0;
 }
 
-static int compose(struct chain *chain, struct manifest *next, const struct changes *changes,
-		   struct err *err)
+/* Builds on the head as the store has it now: its old layers may have been collected. */
+static int apply_to_stored_head(const struct chain *chain, struct manifest *next,
+				const struct changes *changes, const struct layer *sealed,
+				struct err *err)
 {
-	struct layer sealed[SPACE_COUNT] = {{.id = chain->memory_layer_id}, {.id = chain->top_id}};
+	SCOPED_MANIFEST stored = {0};
+
+	if (!load_same_shape(chain, chain->head.id, &stored))
+		return err_set(err, EBADMSG, "the snapshot that this sandbox stands on is damaged");
+	take_up_compaction(chain, &stored.content);
+	return apply_changes(next, &stored.content, changes, sealed, err);
+}
+
+/* Moves the memory's file into the store, and learns the sizes of the new layers. */
+static int seal_layers(const struct chain *chain, bool top_sealed, struct layer *sealed,
+		       struct err *err)
+{
 	struct store_path memory_layer = store_id_path("layers", chain->memory_layer_id, "");
 	int dir = chain->store->dir;
 
-	if (changes->map[SPACE_MEMORY].pages != chain->head.content.map[SPACE_MEMORY].pages ||
-	    changes->map[SPACE_DISK].pages != chain->disk_bytes / PAGE_BYTES)
-		return err_set(err, EBADMSG,
-			       "the monitor's list of changed pages has the wrong size");
 	if (renameat(dir, top_path(chain, chain->memory_layer_id).text, dir, memory_layer.text))
 		return err_sys(err, errno, "cannot add a layer to %s", chain->store->path);
 
 	SCOPED_FD memory_fd = open_in_store(chain, memory_layer, O_RDONLY, err);
 	int rc = memory_fd < 0 ? memory_fd : layer_seal(memory_fd, &sealed[SPACE_MEMORY], err);
 
-	if (!rc && changes->top_sealed)
-		rc = layer_seal(chain->top_fd, &sealed[SPACE_DISK], err);
+	return !rc && top_sealed ? layer_seal(chain->top_fd, &sealed[SPACE_DISK], err) : rc;
+}
 
-	struct content reloaded = {0};
-	const struct content *parent =
-		rc || head_is_current(chain) ? &chain->head.content : &reloaded;
+static int compose(const struct chain *chain, struct manifest *next, const struct changes *changes,
+		   struct err *err)
+{
+	struct layer sealed[] = {[SPACE_MEMORY] = {.id = chain->memory_layer_id},
+				 [SPACE_DISK] = {.id = chain->top_id}};
 
-	if (rc || (parent == &reloaded && (rc = find_parent(chain, &reloaded, err))))
+	if (changes->map[SPACE_MEMORY].pages != chain->head.content.map[SPACE_MEMORY].pages ||
+	    changes->map[SPACE_DISK].pages != chain->disk_bytes / PAGE_BYTES)
+		return err_set(err, EBADMSG,
+			       "the monitor's list of changed pages has the wrong size");
+
+	int rc = seal_layers(chain, changes->top_sealed, sealed, err);
+
+	if (rc)
 		return rc;
-	for (int space = 0; !rc && space < SPACE_COUNT; space++) {
-		const struct extent_map *map = &changes->map[space];
-
-		rc = content_failed(parent)
-			     ? -ENOMEM
-			     : content_apply(&next->content, space, parent, map, sealed[space]);
-		next->sealed_bytes += extents_data_pages(map) * PAGE_BYTES;
-	}
-	content_free(&reloaded);
-	return rc ? err_sys(err, rc, "cannot use the monitor's list of changed pages") : 0;
+	return head_is_current(chain)
+		       ? apply_changes(next, &chain->head.content, changes, sealed, err)
+		       : apply_to_stored_head(chain, next, changes, sealed, err);
 }
 
 /* The reference is the last step that can be seen, and is taken back if the head cannot follow. */
