@@ -345,11 +345,12 @@ static void adopt_client(struct agent_command *command, struct agent_conn *conn)
 	command->plumbing.conn = conn;
 }
 
-static void summarise(struct buf *summary, struct fields *request)
+static void summarise(struct buf *summary, struct fields *request, const char *default_user)
 {
 	struct slice rest = request->all, arg;
 
-	put_str(summary, TAG_USER, get_str_or(request, TAG_USER, AGENT_DEFAULT_USER));
+	put_str(summary, TAG_USER,
+		get_str_or(request, TAG_USER, default_user ? default_user : AGENT_DEFAULT_USER));
 	while (summary->len < MAX_SUMMARY_BYTES && field_next_tagged(&rest, TAG_ARG, &arg)) {
 		size_t room = MAX_SUMMARY_BYTES - summary->len, begun = put_begin(summary, TAG_ARG);
 
@@ -397,7 +398,7 @@ static int start(struct agent_commands *all, struct agent_conn *conn, struct fie
 		link = &(*link)->next;
 	*link = command;
 	all->count++;
-	summarise(&command->summary, request);
+	summarise(&command->summary, request, all->launcher.setup.defaults->user);
 	agent_plumbing_init(&command->plumbing, events, &process);
 	agent_child_watch(events, &command->leader, process.pid);
 	adopt_client(command, conn);

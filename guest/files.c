@@ -19,6 +19,7 @@
 #define LINGER_MS 10000
 
 struct job {
+	const struct agent_defaults *defaults;
 	struct agent_stream *stream;
 	struct fields request;
 	const char *path;
@@ -294,14 +295,15 @@ static int put_tree(struct job *job, struct err *err)
 static int act_for_user(struct job *job, const char *etc, struct err *err)
 {
 	struct agent_account account;
-	int rc = agent_account_find(etc, get_str_or(&job->request, TAG_USER, NULL), &account, err);
+	const char *user = get_str_or(&job->request, TAG_USER, job->defaults->user);
+	int rc = agent_account_find(etc, user, &account, err);
 
 	if (!rc && agent_flag(&job->request, TAG_PRIVILEGED))
 		job->owner = (struct agent_owner){account.uid, account.gid};
 	else if (!rc)
 		rc = agent_account_assume(&account, err);
-	if (!rc)
-		agent_account_go_home(&account);
+	if (!rc && (*job->path != '/' || *get_str_or(&job->request, TAG_NEW_PATH, "/") != '/'))
+		rc = agent_defaults_enter(job->defaults, &account, err);
 	agent_account_free(&account);
 	return rc;
 }
@@ -336,10 +338,11 @@ static void linger(struct agent_stream *stream)
 	while (!fd_wait(stream->fd, POLLIN, deadline) && !agent_stream_fill(stream, &ignored));
 }
 
-void agent_files_serve(const struct agent_config *config, struct agent_stream *stream,
-		       const struct frame *request)
+void agent_files_serve(const struct agent_config *config, const struct agent_defaults *defaults,
+		       struct agent_stream *stream, const struct frame *request)
 {
 	struct job job = {
+		.defaults = defaults,
 		.stream = stream,
 		.request = fields_of(request->payload),
 		.owner = AGENT_OWNER_UNCHANGED,

@@ -128,18 +128,23 @@ void agent_launcher_prepare(struct agent_launcher *launcher)
 	agent_unshare_hot_pages();
 }
 
-int agent_launcher_limit(struct agent_launcher *launcher, uint64_t pids_max, struct err *err)
+void agent_launcher_drop_spare(struct agent_launcher *launcher)
 {
 	struct agent_process *spare = &launcher->spare;
 
+	if (!launcher->spare_child.pid)
+		return;
+	agent_child_forget(launcher->events, &launcher->spare_child);
+	agent_cgroup_kill(&spare->cgroup, spare->pid);
+	waitpid(spare->pid, NULL, 0); /* a zombie still holds its slot */
+	close_process(launcher, spare);
+}
+
+int agent_launcher_limit(struct agent_launcher *launcher, uint64_t pids_max, struct err *err)
+{
 	if (!pids_max && !launcher->cgroups->pids_max)
 		return 0;
-	if (launcher->spare_child.pid) {
-		agent_child_forget(launcher->events, &launcher->spare_child);
-		agent_cgroup_kill(&spare->cgroup, spare->pid);
-		waitpid(spare->pid, NULL, 0); /* a zombie still holds its slot */
-		close_process(launcher, spare);
-	}
+	agent_launcher_drop_spare(launcher);
 	return agent_cgroups_limit(launcher->cgroups, pids_max, err);
 }
 

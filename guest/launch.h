@@ -33,6 +33,8 @@ struct agent_launcher {
 /* Makes a spare if there is none. A failure only makes the next launch slower. */
 void agent_launcher_prepare(struct agent_launcher *launcher);
 
+void agent_launcher_drop_spare(struct agent_launcher *launcher);
+
 /* Sets the process limit; 0 lifts it. Under a limit there is no spare, as it would take a slot. */
 MUST_CHECK int agent_launcher_limit(struct agent_launcher *launcher, uint64_t pids_max,
 				    struct err *err);

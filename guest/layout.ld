@@ -12,6 +12,7 @@ SECTIONS {
 		*:hooks.o(.text.agent_hooks_*) *:overrun.o(.text.*) *:path.o(.text.agent_path_join)
 		*:cgroup.o(.text.read_counter* .text.*_retire .text.*_cpu_us .text.*_peak_bytes)
 		*:account.o(.text.agent_account_[aig]* .text.*table_is* .text.stat_table)
+		*:defaults.o(.text.agent_defaults_enter)
 		*:fields.o(.text.*) *:buf.o(.text.*)
 		*:fd.o(.text.fd_close .text.fd_p*_all .text.poll_timeout)
 		*:frame.o(.text.frame_begin .text.frame_end .text.frame_peek .text.frame_put)

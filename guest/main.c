@@ -44,7 +44,8 @@ static int wake_network(struct machine *machine, struct fields *request, struct 
 		  : agent_trust_set(&machine->trust, get_str_or(request, TAG_CERTIFICATE, ""), err);
 }
 
-static int wake(void *context, struct fields *request, struct err *err)
+static int wake(void *context, struct fields *request, const struct agent_defaults *defaults,
+		struct err *err)
 {
 	struct machine *machine = context;
 	int rc = 0;
@@ -53,7 +54,7 @@ static int wake(void *context, struct fields *request, struct err *err)
 	if (machine->network.may_have_connections && has_field(request, TAG_ENTROPY))
 		agent_network_forget(&machine->network);
 	if (has_field(request, TAG_READ_ONLY) || has_field(request, TAG_PROTECT))
-		rc = agent_policy_apply(&machine->policy, request, err);
+		rc = agent_policy_apply(&machine->policy, request, defaults, err);
 	if (!rc && has_field(request, TAG_DISK_BYTES))
 		rc = agent_grow_root(get_u64(request, TAG_DISK_BYTES), err);
 	if (!rc)

@@ -109,7 +109,8 @@ static int add_repositories(struct agent_policy *policy, const char *home, struc
 	return rc;
 }
 
-static int add_preset(struct agent_policy *policy, const char *home, struct err *err)
+static int add_preset(struct agent_policy *policy, const char *home, const char *cwd,
+		      struct err *err)
 {
 	int rc = 0;
 
@@ -117,30 +118,33 @@ static int add_preset(struct agent_policy *policy, const char *home, struct err 
 		rc = add(policy, home, preset[i].name, preset[i].placeholder, err);
 	if (!rc && !policy->has_preset)
 		rc = add_repositories(policy, home, err);
+	if (!rc && !policy->has_preset && cwd)
+		rc = add_repositories(policy, cwd, err);
 	policy->has_preset |= !rc;
 	return rc;
 }
 
 /* The preset goes first, so that its files get their placeholders even if they are named too. */
 static int add_requested(struct agent_policy *policy, struct fields *request, const char *home,
-			 struct err *err)
+			 const char *cwd, struct err *err)
 {
 	struct slice rest = request->all, value;
 	int rc = 0;
 
 	while (!rc && field_next_tagged(&rest, TAG_PROTECT, &value))
 		if (!strcmp(value_str(value), AGENT_PROTECT_PRESET))
-			rc = add_preset(policy, home, err);
+			rc = add_preset(policy, home, cwd, err);
 	for (rest = request->all; !rc && field_next_tagged(&rest, TAG_PROTECT, &value);)
 		if (strcmp(value_str(value), AGENT_PROTECT_PRESET) != 0)
-			rc = add(policy, home, value_str(value), "", err);
+			rc = add(policy, cwd ? cwd : home, value_str(value), "", err);
 	return rc;
 }
 
-int agent_policy_apply(struct agent_policy *policy, struct fields *request, struct err *err)
+int agent_policy_apply(struct agent_policy *policy, struct fields *request,
+		       const struct agent_defaults *defaults, struct err *err)
 {
 	struct agent_account account;
-	int rc = agent_account_find("/etc", NULL, &account, err);
+	int rc = agent_account_find("/etc", defaults->user, &account, err);
 	const char *home = (const char *)account.home.data;
 
 	if (!rc && agent_flag(request, TAG_READ_ONLY))
@@ -148,7 +152,7 @@ int agent_policy_apply(struct agent_policy *policy, struct fields *request, stru
 	if (rc >= 0)
 		rc = renew(policy, rc > 0, err);
 	if (!rc)
-		rc = add_requested(policy, request, home, err);
+		rc = add_requested(policy, request, home, defaults->cwd, err);
 	agent_account_free(&account);
 	return rc;
 }

@@ -2,7 +2,7 @@
  * only. */
 #pragma once
 
-#include "guest/protocol.h"
+#include "guest/defaults.h"
 
 /* Starts as zeros. */
 struct agent_policy {
@@ -13,4 +13,4 @@ struct agent_policy {
 
 /* Applies the TAG_READ_ONLY and TAG_PROTECT of a checked AGENT_WAKE. */
 MUST_CHECK int agent_policy_apply(struct agent_policy *policy, struct fields *request,
-				  struct err *err);
+				  const struct agent_defaults *defaults, struct err *err);

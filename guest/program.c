@@ -106,10 +106,16 @@ static char **end_list(struct buf *list)
 	return list->failed ? NULL : (char **)list->data;
 }
 
-/* PATH is always first. */
-static char **build_environment(struct fields *request, const struct agent_account *account)
+static void set_variables(struct buf *list, struct slice rest)
 {
-	struct slice rest = request->all, value;
+	for (struct slice value; field_next_tagged(&rest, TAG_ENV, &value);)
+		set_variable(list, (const char *)value.data);
+}
+
+/* PATH is always first. */
+static char **build_environment(const struct agent_defaults *defaults, struct fields *request,
+				const struct agent_account *account)
+{
 	struct buf list = {0};
 
 	set_variable(&list, AGENT_DEFAULT_PATH);
@@ -118,8 +124,8 @@ static char **build_environment(struct fields *request, const struct agent_accou
 	set_variable(&list, AGENT_DEFAULT_LANG);
 	if (agent_flag(request, TAG_PTY))
 		set_variable(&list, "TERM=xterm-256color");
-	while (field_next_tagged(&rest, TAG_ENV, &value))
-		set_variable(&list, (const char *)value.data);
+	set_variables(&list, buf_slice(&defaults->record));
+	set_variables(&list, request->all);
 	return end_list(&list);
 }
 
@@ -186,13 +192,14 @@ static _Noreturn void exec_program(int status_fd, char **argv, char **env)
 	report_failure(status_fd, rc, missing ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, &err);
 }
 
-static int enter_directory(struct fields *request, const struct agent_account *account,
-			   struct err *err)
+static int enter_directory(const struct agent_defaults *defaults, struct fields *request,
+			   const struct agent_account *account, struct err *err)
 {
 	const char *cwd = get_str_or(request, TAG_CWD, NULL);
+	int rc = cwd && *cwd == '/' ? 0 : agent_defaults_enter(defaults, account, err);
 
-	agent_account_go_home(account);
-	return cwd && chdir(cwd) ? err_sys(err, errno, "cannot enter the directory %s", cwd) : 0;
+	return !rc && cwd && chdir(cwd) ? err_sys(err, errno, "cannot enter the directory %s", cwd)
+					: rc;
 }
 
 static int confine(const struct agent_program_setup *setup, struct fields *request,
@@ -201,7 +208,8 @@ static int confine(const struct agent_program_setup *setup, struct fields *reque
 	if (!setup->confine)
 		return err_set(err, ENOTSUP, "this agent cannot confine a command");
 
-	int rc = enter_directory(request, account, err); /* where relative paths start */
+	/* That is where relative paths start. */
+	int rc = enter_directory(setup->defaults, request, account, err);
 
 	return rc ? rc : setup->confine(request, err);
 }
@@ -218,7 +226,8 @@ static _Noreturn void run(const struct agent_program_setup *setup, struct agent_
 
 	if (user || !known || !agent_account_is_current(setup->etc, known)) {
 		account = &fresh;
-		rc = agent_account_find(setup->etc, user, account, &err);
+		rc = agent_account_find(setup->etc, user ? user : setup->defaults->user, account,
+					&err);
 	}
 	if (!rc)
 		rc = connect_input(fds.in, &request, account, &err);
@@ -227,11 +236,12 @@ static _Noreturn void run(const struct agent_program_setup *setup, struct agent_
 	if (!rc)
 		rc = agent_account_assume(account, &err);
 	if (!rc)
-		rc = enter_directory(&request, account, &err);
+		rc = enter_directory(setup->defaults, &request, account, &err);
 	if (rc)
 		report_failure(fds.status, rc, 0, &err);
 
-	char **argv = build_arguments(payload), **env = build_environment(&request, account);
+	char **argv = build_arguments(payload);
+	char **env = build_environment(setup->defaults, &request, account);
 
 	if (!argv || !env)
 		report_failure(fds.status, err_sys(&err, ENOMEM, "cannot start the command"), 0,
@@ -255,7 +265,7 @@ void agent_program_await(const struct agent_program_setup *setup, struct agent_p
 	leave_agent(fds);
 	prctl(PR_SET_NAME, "vmm-spare");
 
-	bool known = !agent_account_find(setup->etc, NULL, &account, &ignored) &&
+	bool known = !agent_account_find(setup->etc, setup->defaults->user, &account, &ignored) &&
 		     agent_account_is_settled(&account);
 
 	agent_unshare_hot_pages();

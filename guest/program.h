@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "guest/protocol.h"
+#include "guest/defaults.h"
 
 /* The most that a waiting child is sent: a new pipe is sure to take this much in one write. */
 #define AGENT_SPARE_REQUEST_BYTES (8 * KIB)
@@ -13,6 +13,7 @@
 struct agent_program_setup {
 	const char *etc;
 	int (*confine)(struct fields *request, struct err *err);
+	const struct agent_defaults *defaults;
 };
 
 struct agent_program_fds {

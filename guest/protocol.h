@@ -18,7 +18,7 @@
 #define AGENT_READY_PORT 1
 
 /* Rises whenever a request or a field is added. */
-#define AGENT_REVISION 3
+#define AGENT_REVISION 4
 /* The first that sets up a network, and knows AGENT_DIAL. */
 #define AGENT_NETWORK_REVISION 2
 
@@ -44,6 +44,7 @@ enum agent_frame {
 	AGENT_SIGNAL = 0x14,
 	AGENT_RESIZE = 0x15,
 	AGENT_COMMANDS = 0x16,
+	AGENT_QUIESCE = 0x17,
 	AGENT_READ = 0x20,
 	AGENT_WRITE = 0x21,
 	AGENT_STAT = 0x22,
@@ -173,6 +174,9 @@ enum agent_tag {
 
 	/* AGENT_HELLO */
 	TAG_SETTLE = 94, /* flag: reply at a good moment for a snapshot */
+
+	/* AGENT_WAKE */
+	TAG_DEFAULTS = 95, /* the image's: a record of TAG_ENV, TAG_CWD and TAG_USER */
 };
 
 enum agent_network {

@@ -23,7 +23,7 @@ static const struct shape {
 	 BIT(TAG_ENTROPY) | BIT(TAG_TIME_NS) | BIT(TAG_HOSTNAME) | BIT(TAG_GENERATION) |
 		 BIT(TAG_NO_HOOKS) | BIT(TAG_READ_ONLY) | BIT(TAG_PROTECT) | BIT(TAG_PIDS_MAX) |
 		 BIT(TAG_DISK_BYTES) | BIT(TAG_NETWORK) | BIT(TAG_CERTIFICATE) |
-		 BIT(TAG_SHARED_ENV)},
+		 BIT(TAG_SHARED_ENV) | BIT(TAG_DEFAULTS)},
 	{AGENT_EXEC, BIT(TAG_ARG),
 	 BIT(TAG_ENV) | BIT(TAG_CWD) | BIT(TAG_USER) | BIT(TAG_TIMEOUT_MS) | BIT(TAG_STDIN) |
 		 BIT(TAG_PTY) | TERMINAL_SIZE | BIT(TAG_DETACH) | BIT(TAG_NO_NET) |
@@ -33,6 +33,7 @@ static const struct shape {
 	{AGENT_SIGNAL, BIT(TAG_SIGNAL), BIT(TAG_COMMAND)},
 	{AGENT_RESIZE, TERMINAL_SIZE, BIT(TAG_COMMAND)},
 	{AGENT_COMMANDS, 0, 0},
+	{AGENT_QUIESCE, 0, BIT(TAG_READ_ONLY)},
 	{AGENT_READ, BIT(TAG_PATH), ACTOR | BIT(TAG_OFFSET) | BIT(TAG_LENGTH)},
 	{AGENT_WRITE, BIT(TAG_PATH), ACTOR | BIT(TAG_OFFSET) | BIT(TAG_MODE) | BIT(TAG_PARENTS)},
 	{AGENT_STAT, BIT(TAG_PATH), ACTOR | BIT(TAG_FOLLOW)},
@@ -45,6 +46,9 @@ static const struct shape {
 	{AGENT_SCAN, 0, 0},
 	{AGENT_DIAL, BIT(TAG_PORT), 0},
 };
+
+static const struct shape defaults_shape = {AGENT_WAKE, 0,
+					    BIT(TAG_ENV) | BIT(TAG_CWD) | BIT(TAG_USER)};
 
 static uint64_t largest_value(uint16_t tag)
 {
@@ -69,7 +73,7 @@ static uint64_t largest_value(uint16_t tag)
 
 static bool value_is_valid(const struct field *field)
 {
-	if (field->tag == TAG_ENTROPY)
+	if (field->tag == TAG_ENTROPY || field->tag == TAG_DEFAULTS)
 		return true;
 	if (!(BIT(field->tag) & STRING_TAGS))
 		return field->value.len == 8 &&
@@ -114,11 +118,22 @@ static int check_fields(const struct shape *shape, struct slice rest, struct err
 	return 0;
 }
 
+static int check_request(const struct shape *shape, struct slice payload, struct err *err)
+{
+	struct slice defaults;
+	int rc = check_fields(shape, payload, err);
+
+	while (!rc && shape->type == AGENT_WAKE &&
+	       field_next_tagged(&payload, TAG_DEFAULTS, &defaults))
+		rc = check_fields(&defaults_shape, defaults, err);
+	return rc;
+}
+
 int agent_request_check(const struct frame *request, struct err *err)
 {
 	for (size_t i = 0; i < ARRAY_LEN(shapes); i++)
 		if (shapes[i].type == request->type)
-			return check_fields(&shapes[i], request->payload, err);
+			return check_request(&shapes[i], request->payload, err);
 	return err_set(
 		err, ENOTSUP,
 		"this sandbox's agent knows no request 0x%x (start a new sandbox from an image)",

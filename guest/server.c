@@ -23,6 +23,7 @@ struct server {
 	struct agent_cgroups cgroups;
 	struct agent_commands commands;
 	struct agent_hooks hooks;
+	struct agent_defaults defaults;
 	struct agent_conn *waking; /* owed a reply when the hooks are done */
 };
 
@@ -54,6 +55,13 @@ static int share_environment(struct server *server, struct slice request, struct
 	return err_sys(err, ENOMEM, "cannot keep the sandbox's environment");
 }
 
+static int set_defaults(struct server *server, struct fields *request, struct err *err)
+{
+	agent_launcher_drop_spare(&server->commands.launcher); /* it has the old ones */
+	return agent_defaults_set(&server->defaults, server->config->etc,
+				  get_bytes(request, TAG_DEFAULTS), err);
+}
+
 static int wake(struct server *server, struct agent_conn *conn, struct slice payload,
 		struct err *err)
 {
@@ -62,8 +70,11 @@ static int wake(struct server *server, struct agent_conn *conn, struct slice pay
 	/* A snapshot may have caught an earlier wake-up half done. */
 	agent_hooks_abort(&server->hooks);
 
-	int rc = server->config->wake(server->config->context, &request, err);
+	int rc = has_field(&request, TAG_DEFAULTS) ? set_defaults(server, &request, err) : 0;
 
+	if (!rc)
+		rc = server->config->wake(server->config->context, &request, &server->defaults,
+					  err);
 	if (!rc && agent_wake_sets_network(&request))
 		rc = share_environment(server, payload, err);
 	if (!rc && has_field(&request, TAG_PIDS_MAX))
@@ -110,6 +121,24 @@ static int hello(struct server *server, struct agent_conn *conn, struct slice pa
 	return 0;
 }
 
+static int quiesce(struct server *server, struct agent_conn *conn, struct slice payload,
+		   struct err *err)
+{
+	struct fields request = fields_of(payload);
+
+	if (!server->config->quiesce)
+		return err_set(err, ENOTSUP, "this agent has no machine of its own");
+	agent_launcher_drop_spare(&server->commands.launcher);
+
+	int rc = server->config->quiesce(&request, err);
+
+	if (rc)
+		return rc;
+	frame_put(&conn->out, FRAME_OK, (struct slice){0});
+	agent_conn_finish(conn);
+	return 0;
+}
+
 /* A worker takes over the connection, with whatever is buffered in each direction. */
 static int start_worker(struct server *server, struct agent_conn *conn, const struct frame *request,
 			struct err *err)
@@ -131,7 +160,7 @@ static int start_worker(struct server *server, struct agent_conn *conn, const st
 	if (request->type == AGENT_DIAL)
 		agent_dial_serve(&stream, request);
 	else
-		agent_files_serve(server->config, &stream, request);
+		agent_files_serve(server->config, &server->defaults, &stream, request);
 	_exit(0);
 }
 
@@ -143,6 +172,8 @@ static int dispatch(struct server *server, struct agent_conn *conn, const struct
 		return hello(server, conn, request->payload);
 	case AGENT_WAKE:
 		return wake(server, conn, request->payload, err);
+	case AGENT_QUIESCE:
+		return quiesce(server, conn, request->payload, err);
 	case AGENT_EXEC:
 	case AGENT_ATTACH:
 	case AGENT_SIGNAL:
@@ -247,8 +278,9 @@ int agent_serve(const struct agent_config *config, struct err *err)
 					config->memory_ceiling, err);
 	if (rc)
 		return rc;
-	agent_commands_init(&server.commands, &server.events, &server.cgroups,
-			    (struct agent_program_setup){config->etc, config->confine});
+	agent_commands_init(
+		&server.commands, &server.events, &server.cgroups,
+		(struct agent_program_setup){config->etc, config->confine, &server.defaults});
 	resume_accepting(&server.accept_retry);
 	if (config->ready)
 		config->ready();

@@ -1,7 +1,7 @@
 /* The agent proper: accepts connections and serves requests. It changes nothing machine-wide. */
 #pragma once
 
-#include "guest/protocol.h"
+#include "guest/defaults.h"
 
 struct agent_config {
 	int listener;            /* non-blocking; on vsock, only the host is let in */
@@ -13,7 +13,10 @@ struct agent_config {
 	uint64_t hooks_deadline_ms;
 
 	/* Applies a checked AGENT_WAKE to the machine. */
-	int (*wake)(void *context, struct fields *request, struct err *err);
+	int (*wake)(void *context, struct fields *request, const struct agent_defaults *defaults,
+		    struct err *err);
+	/* Serves a checked AGENT_QUIESCE. NULL refuses it. */
+	int (*quiesce)(struct fields *request, struct err *err);
 	/* TAG_ENV fields for every command, which `wake` may change. May be NULL. */
 	const struct buf *environment;
 	/* Confines a command that asks for it, in its own process. NULL refuses such commands. */

@@ -8,6 +8,8 @@
 #include "vmm/base/fields.h"
 
 #define IMAGE_CONFIG_MAX_BYTES (256 * KIB)
+/* Runs CONFIG_START, CONFIG_READY and the steps of a build. */
+#define IMAGE_SHELL "/bin/sh"
 
 /* Tags are never reused, and a reader skips those that it does not know. */
 enum image_config_tag {
@@ -20,6 +22,8 @@ enum image_config_tag {
 	CONFIG_READY = 7,      /* a shell command that succeeds once that has warmed up */
 	CONFIG_DIGEST = 8,     /* of the OCI manifest that it was made from */
 	CONFIG_LAST_STRING = CONFIG_DIGEST,
+	CONFIG_READY_MS = 32,  /* an integer: how long CONFIG_READY may take to succeed */
+	CONFIG_BUILD_KEY = 33, /* bytes: the digest of all that vmm image build made it from */
 };
 
 MUST_CHECK int image_config_check(struct slice config, struct err *err);

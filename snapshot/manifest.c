@@ -229,13 +229,26 @@ int manifest_decode_unsummed(struct manifest *manifest, struct slice bytes, stru
 	return decode(manifest, bytes, false, err);
 }
 
+static bool peek(struct slice bytes, uint16_t tag, struct slice *value)
+{
+	return bytes.len >= HEADER_BYTES &&
+	       field_next_tagged(
+		       &(struct slice){bytes.data + HEADER_BYTES, bytes.len - HEADER_BYTES}, tag,
+		       value);
+}
+
+struct slice manifest_peek_config(struct slice bytes)
+{
+	struct slice config;
+
+	return peek(bytes, MANIFEST_CONFIG, &config) ? config : slice_of_str("");
+}
+
 bool manifest_has_layers_of(struct slice bytes, const struct content *content)
 {
 	struct slice layers = {0};
 
-	if (bytes.len < HEADER_BYTES ||
-	    !field_next_tagged(&(struct slice){bytes.data + HEADER_BYTES, bytes.len - HEADER_BYTES},
-			       MANIFEST_LAYERS, &layers) ||
+	if (!peek(bytes, MANIFEST_LAYERS, &layers) ||
 	    layers.len != content->layer_count * LAYER_BYTES)
 		return false;
 	for (size_t i = 0; i < content->layer_count; i++)

@@ -57,6 +57,9 @@ MUST_CHECK int manifest_decode_unsummed(struct manifest *manifest, struct slice 
 /* Whether an encoded manifest names just these layers. It checks nothing else, and so is quick. */
 bool manifest_has_layers_of(struct slice bytes, const struct content *content);
 
+/* The configuration in an encoded manifest, found as quickly. Nothing in it has been checked. */
+struct slice manifest_peek_config(struct slice bytes);
+
 /* Starts `child`, with a fresh id and no content, as the next snapshot after `parent`. */
 void manifest_begin_child(struct manifest *child, const struct manifest *parent);
 

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -245,6 +246,24 @@ int store_read(const struct store *store, const char *path, struct manifest *man
 	if (rc)
 		return err_sys(err, rc, "cannot read %s/%s", store->path, path);
 	return manifest_decode(manifest, buf_slice(&bytes), err);
+}
+
+void store_peek_config(const struct store *store, const char *path, struct buf *config)
+{
+	SCOPED_FD fd = openat(store->dir, path, O_RDONLY | O_CLOEXEC);
+	off_t size = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
+	void *bytes =
+		size > 0 ? mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, fd, 0) : MAP_FAILED;
+	struct err ignored;
+
+	if (bytes == MAP_FAILED)
+		return;
+
+	struct slice found = manifest_peek_config((struct slice){bytes, (size_t)size});
+
+	if (found.len && !image_config_check(found, &ignored))
+		buf_append(config, found.data, found.len);
+	munmap(bytes, (size_t)size);
 }
 
 int store_load(struct store *store, const char *path, struct manifest *manifest, struct err *err)

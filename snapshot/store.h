@@ -65,6 +65,8 @@ MUST_CHECK int store_read(const struct store *store, const char *path, struct ma
 /* The same, but refuses with -ESTALE one that a reboot of the host caught before its flush. */
 MUST_CHECK int store_load(struct store *store, const char *path, struct manifest *manifest,
 			  struct err *err);
+/* Reads just its configuration, at a small part of the cost. Leaves any damage to store_load. */
+void store_peek_config(const struct store *store, const char *path, struct buf *config);
 /* Writes a new manifest, stamped with this boot, and leaves its encoding in `encoded`. */
 MUST_CHECK int store_add(struct store *store, struct manifest *manifest, struct buf *encoded,
 			 struct err *err);

@@ -119,11 +119,13 @@ static int dial(void *context, struct err *err)
 }
 
 /* Stands in for the real one, which would set this machine's clock and name. */
-static int record_wake(void *context, struct fields *request, struct err *err)
+static int record_wake(void *context, struct fields *request, const struct agent_defaults *defaults,
+		       struct err *err)
 {
 	SCOPED_FD fd = open("woken", O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
 
 	(void)context;
+	(void)defaults;
 	if (!has_field(request, TAG_HOSTNAME))
 		return err_set(err, EINVAL, "no host name");
 	dprintf(fd, "%s\n", get_str(request, TAG_HOSTNAME));

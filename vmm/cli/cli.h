@@ -24,7 +24,7 @@ struct arguments {
 	struct words allow, allow_files, deny, secrets, ca_files;
 	const char *ask, *dns, *tap;
 	struct buf network; /* the settings that those make, which `sandbox` borrows */
-	const char *cwd, *user, *initrd, *cmdline, *signal;
+	const char *cwd, *user, *initrd, *cmdline, *signal, *entrypoint;
 	uint64_t timeout_ms, count, min, max;
 	bool interactive, tty, detach, atomic, no_net;
 	bool json, all, sync, verify, follow, add, clear, remove, foreground;
@@ -50,6 +50,7 @@ enum option_group {
 	OPTIONS_NET_CHANGE = 1 << 16,
 	OPTIONS_REMOVE = 1 << 17,
 	OPTIONS_POOL = 1 << 18,
+	OPTIONS_ENTRYPOINT = 1 << 19,
 };
 
 struct command {
@@ -57,7 +58,7 @@ struct command {
 	const char *operands, *summary, *details, *example;
 	unsigned options;
 	unsigned min_operands, max_operands;
-	bool takes_command;
+	bool takes_command, command_is_optional;
 	bool needs_no_store;
 	bool is_timed; /* its cost must not grow with the number of sandboxes */
 	/* Returns the exit status, or a negative errno with `err` set. */

@@ -64,10 +64,11 @@ static const struct option {
 	{OPTIONS_BOOT, 0, "disk", VALUE_LIST, AT(disks), "PATH", "a raw disk, written in place unless the file is read-only; up to 8"},
 	{OPTIONS_BOOT, 0, "cmdline", VALUE_TEXT, AT(cmdline), "TEXT", "added to the kernel's command line"},
 	{OPTIONS_STDIN, 'i', "interactive", VALUE_NONE, AT(interactive), NULL, "pass stdin on (otherwise the command's is empty)"},
+	{OPTIONS_ENTRYPOINT, 0, "entrypoint", VALUE_TEXT, AT(entrypoint), "PROGRAM", "in place of the image's ENTRYPOINT and CMD; '' for none"},
 	{OPTIONS_EXEC, 't', "tty", VALUE_NONE, AT(tty), NULL, "give the command a terminal"},
 	{OPTIONS_EXEC, 'e', "env", VALUE_LIST, AT(env), "K=V", "set a variable; a bare K takes its value from here"},
-	{OPTIONS_EXEC, 0, "cwd", VALUE_TEXT, AT(cwd), "DIR", "where it runs (default: the user's home)"},
-	{OPTIONS_USER, 'u', "user", VALUE_TEXT, AT(user), "USER", "a name or uid, with an optional :GROUP (default: user)"},
+	{OPTIONS_EXEC, 0, "cwd", VALUE_TEXT, AT(cwd), "DIR", "where it runs (default: the image's WORKDIR, or the user's home)"},
+	{OPTIONS_USER, 'u', "user", VALUE_TEXT, AT(user), "USER", "a name or uid, with an optional :GROUP (default: the image's USER, or user)"},
 	{OPTIONS_EXEC, 0, "timeout", VALUE_DURATION, AT(timeout_ms), "TIME", "kill it after this long; 0 for never (default 10m; never with -i, -t or -d)"},
 	{OPTIONS_EXEC, 'd', "detach", VALUE_NONE, AT(detach), NULL, "return once it has started"},
 	{OPTIONS_EXEC, 0, "atomic", VALUE_NONE, AT(atomic), NULL, "roll the sandbox back unless it exits with 0"},
@@ -302,7 +303,7 @@ int parse_arguments(const struct command *command, char **argv, struct arguments
 	}
 	if (!rc &&
 	    (operands->count < command->min_operands || operands->count > command->max_operands ||
-	     (command->takes_command && !arguments->command)))
+	     (command->takes_command && !command->command_is_optional && !arguments->command)))
 		return err_set(err, EINVAL, "usage: vmm %s %s (see: vmm %s --help)", command->name,
 			       command->operands, command->name);
 	return rc ? rc : complete_sandbox_options(arguments, err);

@@ -10,7 +10,6 @@
 
 /* More at once would only make each of them later. */
 #define MAX_OVERLAPPING_STARTS 32
-#define REHEARSAL_MS 60000
 
 int checkpoint_take(struct sandbox *sandbox, const char *name, enum control_hold hold,
 		    struct checkpoint *checkpoint, struct err *err)
@@ -72,20 +71,13 @@ struct heritage {
 
 int checkpoint_rehearse(struct sandbox *sandbox, struct err *err)
 {
-	static const char *const argv[] = {"true", NULL};
-	/* As `vmm run` would send it. */
-	const struct exec_options options = {
-		.argv = argv, .capture = true, .capture_limit = KIB, .timeout_ms = REHEARSAL_MS};
 	struct dialer dialer = sandbox_dialer(sandbox);
-	struct exec_result result;
 	int rc = 0;
 
 	for (int run = 0; !rc && run <= REHEARSALS; run++) {
 		rc = call_and_close(sandbox_dial(sandbox, err), CONTROL_REHEARSE, NULL, err);
-		if (!rc && run < REHEARSALS) {
-			rc = exec_run(&dialer, &options, &result, err);
-			exec_result_free(&result);
-		}
+		if (!rc && run < REHEARSALS)
+			rc = exec_true(&dialer, err);
 	}
 	return rc;
 }

@@ -7,6 +7,7 @@
 
 /* Well above what an honest agent has. */
 #define MAX_LISTING_BYTES (16 * MIB)
+#define TRUE_MS 60000
 
 /* Leaves out what has its default value, which also suits agents that are older than a field. */
 static void put_unless_zero(struct buf *fields, uint16_t tag, uint64_t value)
@@ -52,6 +53,23 @@ int exec_run(const struct dialer *dialer, const struct exec_options *options,
 	if (rc || (rc = agent_dial(dialer, &stream, err)))
 		return rc;
 	return exec_pump(dialer, &stream, options, result, err);
+}
+
+int exec_true(const struct dialer *dialer, struct err *err)
+{
+	static const char *const argv[] = {"true", NULL};
+	struct exec_options options = {
+		.argv = argv, .capture = true, .capture_limit = KIB, .timeout_ms = TRUE_MS};
+	SCOPED_EXEC_RESULT result = {0};
+	int rc = exec_run(dialer, &options, &result, err);
+
+	if (rc != -EINVAL && rc != -EACCES && rc != -ENOENT && rc != -ENOTDIR)
+		return rc;
+	/* The image's user or directory is unusable, but a request can name others. */
+	options.user = "0";
+	options.cwd = "/";
+	exec_result_free(&result);
+	return exec_run(dialer, &options, &result, err);
 }
 
 int exec_follow(const struct dialer *dialer, const struct exec_options *options,

@@ -60,6 +60,10 @@ MUST_CHECK int exec_attach(const struct dialer *dialer, uint64_t command,
 			   const struct exec_options *options, struct exec_result *result,
 			   struct err *err);
 void exec_result_free(struct exec_result *result);
+#define SCOPED_EXEC_RESULT __attribute__((cleanup(exec_result_free))) struct exec_result
+
+/* Takes the guest through a command as `vmm run` sends it. An image without `true` is no error. */
+MUST_CHECK int exec_true(const struct dialer *dialer, struct err *err);
 
 /* Each text is "" if it is not known, and must be escaped to be printed. */
 struct exec_denial {

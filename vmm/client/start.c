@@ -138,12 +138,24 @@ static void set_expiry(struct launch *launch, const struct sandbox_options *opti
 		launch->record.expires_ns = clock_ns(CLOCK_REALTIME) + options->ttl_ms * NS_PER_MS;
 }
 
+static int make_first_request(const struct sandbox_options *options, const struct buf *config,
+			      struct launch *launch, struct err *err)
+{
+	if (config->failed)
+		return err_sys(err, ENOMEM, "cannot read the image's configuration");
+	return options->first_request ? options->first_request(options->context, buf_slice(config),
+							       &launch->first_request, err)
+				      : 0;
+}
+
 static int start_from_image(struct client *client, const struct sandbox_options *options,
 			    struct launch *launch, struct sandbox *sandbox, struct err *err)
 {
 	struct template template;
 	int rc = template_choose(&template, client, options, err);
 
+	if (!rc)
+		rc = make_first_request(options, &template.config, launch, err);
 	launch->source = template.reference;
 	for (bool may_retry = true; !rc; may_retry = false) {
 		if ((rc = template_ensure(&template, client, err)))
@@ -186,8 +198,13 @@ static int choose_snapshot(const struct sandbox_options *options, struct launch 
 static int start_from_snapshot(struct client *client, const struct sandbox_options *options,
 			       struct launch *launch, struct sandbox *sandbox, struct err *err)
 {
+	SCOPED_BUF config = {0};
 	int rc = choose_snapshot(options, launch, err);
 
+	if (options->first_request)
+		store_peek_config(&client->store, launch->source.text, &config);
+	if (!rc && (rc = make_first_request(options, &config, launch, err)))
+		return rc;
 	if (!rc && !pool_claim(client, options, false, launch, sandbox))
 		rc = launch_and_wait(client, launch, sandbox, err);
 	return rc ? err_wrap(err, rc, "cannot start from snapshot %s", options->from) : 0;
@@ -255,7 +272,6 @@ int sandbox_start(struct client *client, const struct sandbox_options *options,
 	launch.is_internal = options->is_internal;
 	record->policy = options->policy;
 	record->policy.networked = launch.network;
-	launch.first_request = options->first_request;
 	if ((rc = find_source(store, options->from, err)) < 0)
 		return rc;
 	return (rc ? start_from_image : start_from_snapshot)(client, options, &launch, sandbox,

@@ -7,6 +7,10 @@
 #define DEFAULT_MEMORY (512 * MIB)
 #define DEFAULT_DISK (8 * GIB)
 
+/* Makes a launch's first request from its image's configuration. It must outlast the start. */
+typedef int first_request_fn(void *context, struct slice config, struct slice *request,
+			     struct err *err);
+
 /* Zero gives the default of each. */
 struct sandbox_options {
 	const char *from; /* an image or a snapshot */
@@ -16,8 +20,10 @@ struct sandbox_options {
 	bool ends_with_client;
 	bool is_internal; /* a copy that is only looked at */
 	struct policy policy;
-	struct slice network;       /* settings, such as net_options_read makes */
-	struct slice first_request; /* see struct launch */
+	struct slice network; /* settings, such as net_options_read makes */
+	bool is_cold;         /* without the process that the image leaves running */
+	first_request_fn *first_request;
+	void *context; /* for that */
 };
 
 /* Returns once commands can run. The first use of an image with a given machine boots it. */

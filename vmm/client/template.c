@@ -17,10 +17,11 @@
 #include "vmm/client/call.h"
 #include "vmm/client/checkpoint.h"
 #include "vmm/client/exec.h"
+#include "vmm/client/net_launch.h"
+#include "vmm/client/warm.h"
 
 /* What the default disk leaves free when the image alone would fill it. */
 #define SPARE_DISK (4 * GIB)
-#define WARM_UP_MS 60000
 /* Lets the guest close the last connection and go idle, or every clone would have to. */
 #define HANG_UP_US 1000
 
@@ -41,8 +42,16 @@ static int stamp_files(struct template *template, struct err *err)
 int template_choose(struct template *template, struct client *client,
 		    const struct sandbox_options *options, struct err *err)
 {
+	return template_choose_at(template, client, store_path("images", options->from).text,
+				  options, err);
+}
+
+int template_choose_at(struct template *template, struct client *client, const char *path,
+		       const struct sandbox_options *options, struct err *err)
+{
 	SCOPED_MANIFEST image = {0};
-	int rc = store_load(&client->store, store_path("images", options->from).text, &image, err);
+	int rc = store_load(&client->store, path, &image, err);
+	struct fields config = fields_of(buf_slice(&image.config));
 	uint64_t image_bytes = manifest_bytes(&image, SPACE_DISK);
 	uint64_t roomy = max_u64(DEFAULT_DISK, round_up(image_bytes + SPARE_DISK, GIB));
 
@@ -54,6 +63,10 @@ int template_choose(struct template *template, struct client *client,
 	template->memory = options->memory ? options->memory : DEFAULT_MEMORY;
 	template->disk = options->disk ? options->disk : min_u64(roomy, MAX_DISK);
 	template->stamps = (struct buf){0};
+	template->is_cold = options->is_cold &&has_field(&config, CONFIG_START);
+	template->network = (struct slice){0};
+	template->config = image.config;
+	image.config = (struct buf){0};
 	template->reference.text[0] = '\0';
 	if (rc)
 		return err_wrap(err, rc, "cannot use image %s", options->from);
@@ -62,16 +75,17 @@ int template_choose(struct template *template, struct client *client,
 	    (rc = stamp_files(template, err)))
 		return rc;
 	snprintf(template->reference.text, sizeof(template->reference.text),
-		 "templates/%016" PRIx64 "-%" PRIu64 "-%" PRIu64 "-%" PRIu64 "-%08lx%s", image.id,
+		 "templates/%016" PRIx64 "-%" PRIu64 "-%" PRIu64 "-%" PRIu64 "-%08lx%s%s", image.id,
 		 template->cpus, template->memory, template->disk,
 		 crc32_z(0, template->stamps.data, template->stamps.len),
-		 template->read_only ? "-ro" : "");
+		 template->read_only ? "-ro" : "", template->is_cold ? "-cold" : "");
 	return 0;
 }
 
 void template_free(struct template *template)
 {
 	buf_free(&template->stamps);
+	buf_free(&template->config);
 }
 
 void template_discard(const struct template *template, struct client *client)
@@ -92,8 +106,12 @@ static int begin_boot(const struct template *template, struct client *client,
 	const struct guest_files *files = &template->files;
 	struct boot_files boot = {files->kernel.text, GUEST_CMDLINE, -1, {-1, -1}};
 	struct launch launch = launch_new(client);
-	int rc;
+	SCOPED_NET_LAUNCH(network);
+	int rc = template->network.len
+			 ? net_launch_new(&client->store, template->network, &network, err)
+			 : 0;
 
+	launch.network = template->network.len ? &network : NULL;
 	text_copy(launch.record.from, sizeof(launch.record.from), template->image);
 	launch.record.cpus = template->cpus;
 	launch.record.memory = template->memory;
@@ -105,7 +123,7 @@ static int begin_boot(const struct template *template, struct client *client,
 	launch.boot = &boot;
 	launch.template = template->reference;
 	launch.boot_stamps = buf_slice(&template->stamps);
-	if (!(rc = open_boot_file(&files->kernel, &boot.kernel_fd, err)) &&
+	if (!rc && !(rc = open_boot_file(&files->kernel, &boot.kernel_fd, err)) &&
 	    !(rc = open_boot_file(&files->agent, &boot.initrd_fd[0], err)) &&
 	    !(rc = open_boot_file(&files->modules, &boot.initrd_fd[1], err)))
 		rc = launch_begin(client, &launch, sandbox, err);
@@ -143,13 +161,8 @@ static int settle(const struct dialer *dialer, struct err *err)
 
 int template_warm_up(const struct dialer *dialer, struct err *err)
 {
-	static const char *const argv[] = {"true", NULL};
-	const struct exec_options options = {
-		.argv = argv, .capture = true, .capture_limit = KIB, .timeout_ms = WARM_UP_MS};
-	struct exec_result result;
-	int rc = exec_run(dialer, &options, &result, err); /* an image without `true` is no error */
+	int rc = exec_true(dialer, err);
 
-	exec_result_free(&result);
 	if (!rc)
 		rc = settle(dialer, err);
 	usleep(HANG_UP_US);
@@ -183,7 +196,10 @@ static int boot(const struct template *template, struct client *client, struct e
 	show_progress(template, &sandbox);
 	if ((rc = launch_finish(&sandbox, err)))
 		return rc;
-	rc = template_warm_up(&dialer, err);
+	if (!template->is_cold)
+		rc = warm_start(&dialer, buf_slice(&template->config), err);
+	if (!rc)
+		rc = template_warm_up(&dialer, err);
 	if (!rc)
 		rc = checkpoint_take(&sandbox, NULL, HOLD_NONE, &checkpoint, err);
 	if (!rc)

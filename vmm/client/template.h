@@ -19,11 +19,18 @@ struct template
 	struct buf stamps;
 	struct store_path reference; /* its name is made from all of the above */
 	unsigned waived;
+	struct buf config;    /* the image's */
+	bool is_cold;         /* the image's start command is left out */
+	struct slice network; /* settings for its boot; it has none unless the caller adds them */
 };
 
 /* Call template_free afterwards in every case. */
 MUST_CHECK int template_choose(struct template *template, struct client *client,
 			       const struct sandbox_options *options, struct err *err);
+/* The same for an image that need not have a name yet. */
+MUST_CHECK int template_choose_at(struct template *template, struct client *client,
+				  const char *path, const struct sandbox_options *options,
+				  struct err *err);
 void template_free(struct template *template);
 
 /* Boots the image, unless the template exists. Of several processes that ask, one does it. */

@@ -91,6 +91,20 @@ static const char *hostname_of(const struct sandbox_record *record)
 	return len && len <= HOSTNAME_MAX_CHARS && !record->name[len] ? record->name : record->id;
 }
 
+/* Sent only at the boot, and then part of the guest's memory. */
+static void put_defaults(const struct manifest *image, struct buf *wake)
+{
+	static const uint16_t tags[] = {
+		[CONFIG_ENV] = TAG_ENV, [CONFIG_WORKDIR] = TAG_CWD, [CONFIG_USER] = TAG_USER};
+	struct slice rest = buf_slice(&image->config);
+	size_t begun = put_begin(wake, TAG_DEFAULTS);
+
+	for (struct field field; field_next(&rest, &field);)
+		if (field.tag < ARRAY_LEN(tags) && tags[field.tag])
+			put_bytes(wake, tags[field.tag], field.value.data, field.value.len);
+	put_end(wake, begun);
+}
+
 /* Sent at every wake-up, because the snapshot may be from before the policy, or from another. */
 static void put_identity_and_policy(const struct keeper *keeper, struct buf *wake)
 {
@@ -101,6 +115,8 @@ static void put_identity_and_policy(const struct keeper *keeper, struct buf *wak
 	put_bytes(wake, TAG_ENTROPY, entropy, sizeof(entropy));
 	put_str(wake, TAG_HOSTNAME, hostname_of(keeper->record));
 	put_u64(wake, TAG_GENERATION, keeper->generation);
+	if (keeper->launch->boot && !keeper->rehearsal.runs && keeper->chain.head.config.len)
+		put_defaults(&keeper->chain.head, wake);
 	if (policy->read_only)
 		put_u64(wake, TAG_READ_ONLY, 1);
 	for (const char *path = NULL; (path = policy_next_protected(policy, path));)
