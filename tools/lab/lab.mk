@@ -2,11 +2,12 @@
 
 BUILD ?= build
 
-LAB_FILES := $(addprefix $(BUILD)/lib/vmm/lab/,init run-job scratch.sh common.sh debian-kernel.sh)
+LAB_FILES := $(addprefix $(BUILD)/lib/vmm/lab/,init run-job scratch.sh common.sh debian-kernel.sh \
+	install-packages)
 
-PROGRAMS += $(BUILD)/bin/vmm-lab
+PROGRAMS += $(BUILD)/bin/vmm-lab $(LAB_FILES)
 
-$(BUILD)/bin/vmm-lab: tools/lab/vmm-lab $(LAB_FILES)
+$(BUILD)/bin/vmm-lab: tools/lab/vmm-lab | $(LAB_FILES)
 	@install -D $< $@
 
 $(BUILD)/lib/vmm/lab/%: tools/lab/%
