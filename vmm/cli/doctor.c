@@ -13,6 +13,7 @@
 #include "vmm/kvm/host.h"
 
 #define EXIT_NOT_READY 1
+#define APPARMOR_PROFILE "share/vmm/apparmor-profile"
 
 /* Each check leaves in `detail` what it found, or what is wrong and how to mend it. */
 
@@ -93,7 +94,16 @@ static int check_guest_files(struct err *detail)
 
 static int check_namespaces(struct err *detail)
 {
-	return jail_probe(JAIL_NAMESPACES, detail);
+	struct file_path profile;
+	struct err missing;
+	int rc = jail_probe(JAIL_NAMESPACES, detail);
+
+	if (!rc || !jail_apparmor_restricts() || install_path(APPARMOR_PROFILE, &profile, &missing))
+		return rc;
+	return err_set(detail, rc,
+		       "AppArmor gives user namespaces only to programs with a profile (as root, "
+		       "run: cp '%s' /etc/apparmor.d/vmm && apparmor_parser -r /etc/apparmor.d/vmm)",
+		       profile.text);
 }
 
 static int check_landlock(struct err *detail)

@@ -6,6 +6,8 @@
 
 #include "vmm/base/text.h"
 
+#define REPAIR "run make in vmm's source, or install vmm again"
+
 /* `root` has room for PATH_MAX. */
 static int find_root(char *root, struct err *err)
 {
@@ -42,7 +44,7 @@ int install_path(const char *relative, struct file_path *path, struct err *err)
 		return rc;
 	join_exists(folder.text, root.text, "/");
 	if (!join_exists(path->text, folder.text, relative))
-		return err_set(err, ENOENT, "%s is missing (run make in vmm's source)", path->text);
+		return err_set(err, ENOENT, "%s is missing (" REPAIR ")", path->text);
 	return 0;
 }
 
@@ -90,7 +92,7 @@ int install_find_guest_files(const char *given, struct guest_files *files, struc
 
 	if (!join_exists(agent, root, "/lib/vmm/agent.cpio"))
 		return err_set(err, ENOENT,
-			       "the guest agent %s is missing (run make in vmm's source)", agent);
+			       "the guest agent %s is missing (" REPAIR ")", agent);
 	*files = (struct guest_files){{kernel}, {modules}, {agent}};
 	return 0;
 }
