@@ -22,7 +22,7 @@ require_tools() {
 		type -P "$tool" >/dev/null || missing+=("$tool")
 	done
 	((${#missing[@]} == 0)) ||
-		die "cannot find ${missing[*]} (run tools/setup/install-packages $group)"
+		die "cannot find ${missing[*]} (run ${BASH_SOURCE[0]%/*}/install-packages $group)"
 }
 
 # cached NAME INPUTS COMMAND...: prints the folder that `COMMAND... FOLDER` filled, and runs

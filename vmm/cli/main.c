@@ -4,10 +4,13 @@
 #include <stdio_ext.h>
 #include <unistd.h>
 
+#include "guest/protocol.h"
+#include "snapshot/archive.h"
 #include "vmm/cli/cli.h"
 #include "vmm/client/install.h"
 #include "vmm/client/pool_dir.h"
 #include "vmm/keeper/keeper.h"
+#include "vmm/kvm/machine.h"
 
 uint64_t program_started_ns;
 
@@ -83,6 +86,15 @@ static int print_overview(const char *prefix)
 	return 0;
 }
 
+static int print_version(void)
+{
+	printf("vmm %s (snapshot format %d, protocol %d)\n"
+	       "export format %d, machine %d, agent revision %d\n",
+	       VMM_VERSION, MANIFEST_VERSION, FRAME_VERSION, ARCHIVE_VERSION, MACHINE_VERSION,
+	       AGENT_REVISION);
+	return 0;
+}
+
 /* How many words of `argv` spell the command's name, or 0. */
 static int words_matching(const struct command *command, char **argv)
 {
@@ -142,8 +154,7 @@ static int dispatch(char **argv, struct err *err)
 	if (is_help(argv[0]))
 		return print_overview("");
 	if (!strcmp(argv[0], "--version"))
-		return printf("vmm %s (snapshot format %d, protocol %d)\n", VMM_VERSION,
-			      MANIFEST_VERSION, FRAME_VERSION) < 0;
+		return print_version();
 	for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
 		int matching = words_matching(commands[i], argv);
 

@@ -91,8 +91,7 @@ int install_find_guest_files(const char *given, struct guest_files *files, struc
 	char *agent = after(modules);
 
 	if (!join_exists(agent, root, "/lib/vmm/agent.cpio"))
-		return err_set(err, ENOENT,
-			       "the guest agent %s is missing (" REPAIR ")", agent);
+		return err_set(err, ENOENT, "the guest agent %s is missing (" REPAIR ")", agent);
 	*files = (struct guest_files){{kernel}, {modules}, {agent}};
 	return 0;
 }

@@ -25,6 +25,8 @@ MUST_CHECK int mechanisms_parse(const char *list, unsigned *set, struct err *err
 int jail_clone_flags(unsigned waived);
 /* Makes only system calls, since the child shares its parent's memory. 0 or a negative errno. */
 MUST_CHECK int jail_prepare_exec(unsigned waived);
+/* Whether only a program with an AppArmor profile gets user namespaces, as on Ubuntu. */
+bool jail_apparmor_restricts(void);
 int jail_explain_namespaces(int code, struct err *err);
 
 /*

@@ -62,6 +62,11 @@ static bool setting_is(const char *path, uint8_t value)
 	return !file_read(AT_FDCWD, path, &text, 32) && text.len && text.data[0] == value;
 }
 
+bool jail_apparmor_restricts(void)
+{
+	return setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", '1');
+}
+
 int jail_explain_namespaces(int code, struct err *err)
 {
 	const char *fix = "allow user namespaces, also in a container's seccomp profile";
@@ -70,9 +75,8 @@ int jail_explain_namespaces(int code, struct err *err)
 		fix = "run: sysctl user.max_user_namespaces=65536";
 	else if (setting_is("/proc/sys/kernel/unprivileged_userns_clone", '0'))
 		fix = "run: sysctl kernel.unprivileged_userns_clone=1";
-	else if (setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", '1'))
-		fix = "give vmm an AppArmor profile with 'userns,', or run: sysctl "
-		      "kernel.apparmor_restrict_unprivileged_userns=0";
+	else if (jail_apparmor_restricts())
+		fix = "load vmm's AppArmor profile, as vmm doctor shows";
 	else if (abs(code) == ENOSPC)
 		fix = "raise the user.max_*_namespaces sysctls";
 	else if (!geteuid())
