@@ -467,6 +467,12 @@ void virtio_blk_set_rate(struct virtio_device *dev, uint64_t bytes_per_second)
 	throttle_set_rate(&CONTAINER_OF(dev, struct blk, dev)->throttle, bytes_per_second);
 }
 
+void virtio_blk_share_rate(struct virtio_device *dev, struct virtio_device *other)
+{
+	CONTAINER_OF(dev, struct blk, dev)->throttle.shared =
+		&CONTAINER_OF(other, struct blk, dev)->throttle.own;
+}
+
 void virtio_blk_on_throttle(struct virtio_device *dev, void (*began)(void *context), void *context)
 {
 	struct blk *blk = CONTAINER_OF(dev, struct blk, dev);

@@ -19,6 +19,8 @@ void virtio_blk_on_io_error(struct virtio_device *dev, blk_io_error_fn *io_error
  * It may be called at any time, and is not part of the saved state.
  */
 void virtio_blk_set_rate(struct virtio_device *dev, uint64_t bytes_per_second);
+/* Makes one limit hold for both disks together. Give them the same rate. */
+void virtio_blk_share_rate(struct virtio_device *dev, struct virtio_device *other);
 /*
  * `began` runs on the I/O thread when the limit begins to hold requests back. It does not run again
  * until the guest has let the whole burst build up, so at most ten times a second.

@@ -11,15 +11,21 @@ static double burst_bytes(const struct throttle *throttle)
 	return (double)throttle->bytes_per_second * BURST_SECONDS;
 }
 
+static struct bucket *bucket_of(struct throttle *throttle)
+{
+	return throttle->shared ? throttle->shared : &throttle->own;
+}
+
 static void refill(struct throttle *throttle)
 {
+	struct bucket *bucket = bucket_of(throttle);
 	uint64_t now = monotonic_ns();
-	double seconds = (double)(now - throttle->refilled_at) / NS_PER_S;
+	double seconds = (double)(now - bucket->refilled_at) / NS_PER_S;
 
-	throttle->refilled_at = now;
-	throttle->tokens += seconds * (double)throttle->bytes_per_second;
-	if (throttle->tokens >= burst_bytes(throttle)) {
-		throttle->tokens = burst_bytes(throttle);
+	bucket->refilled_at = now;
+	bucket->tokens += seconds * (double)throttle->bytes_per_second;
+	if (bucket->tokens >= burst_bytes(throttle)) {
+		bucket->tokens = burst_bytes(throttle);
 		/* After a late wake-up the bucket is full, though the guest never let up. */
 		throttle->in_spell &= throttle->holding;
 	}
@@ -32,7 +38,7 @@ void throttle_set_rate(struct throttle *throttle, uint64_t bytes_per_second)
 	refill(throttle);
 	throttle->bytes_per_second = bytes_per_second;
 	if (was_unlimited) {
-		throttle->tokens = burst_bytes(throttle);
+		bucket_of(throttle)->tokens = burst_bytes(throttle);
 		throttle->holding = throttle->in_spell = false;
 	}
 	/* What waits is then judged by the new rate. */
@@ -47,11 +53,13 @@ static void wait_ended(struct loop_op *op, int result)
 
 static void wait_out_debt(struct throttle *throttle)
 {
-	double wait_ns = -throttle->tokens / (double)throttle->bytes_per_second * NS_PER_S;
+	double wait_ns =
+		-bucket_of(throttle)->tokens / (double)throttle->bytes_per_second * NS_PER_S;
 
 	throttle->timer = (struct loop_op){
 		.kind = LOOP_TIMER,
-		.deadline = throttle->refilled_at + max_u64((uint64_t)wait_ns, MIN_WAIT_NS),
+		.deadline =
+			bucket_of(throttle)->refilled_at + max_u64((uint64_t)wait_ns, MIN_WAIT_NS),
 		.done = wait_ended,
 	};
 	loop_submit(throttle->dev->env.loop, &throttle->timer);
@@ -62,7 +70,7 @@ bool throttle_admits(struct throttle *throttle)
 	if (!throttle->bytes_per_second)
 		return true;
 	refill(throttle);
-	throttle->holding = throttle->tokens <= 0;
+	throttle->holding = bucket_of(throttle)->tokens <= 0;
 	if (!throttle->holding)
 		return true;
 	if (!throttle->timer.busy)
@@ -79,18 +87,18 @@ bool throttle_admits(struct throttle *throttle)
 void throttle_charge(struct throttle *throttle, uint64_t bytes)
 {
 	if (throttle->bytes_per_second)
-		throttle->tokens -= (double)bytes;
+		bucket_of(throttle)->tokens -= (double)bytes;
 }
 
 void throttle_refund(struct throttle *throttle, uint64_t bytes)
 {
 	if (throttle->bytes_per_second)
-		throttle->tokens += (double)bytes;
+		bucket_of(throttle)->tokens += (double)bytes;
 }
 
-bool throttle_in_debt(const struct throttle *throttle)
+bool throttle_in_debt(struct throttle *throttle)
 {
-	return throttle->bytes_per_second && throttle->tokens <= 0;
+	return throttle->bytes_per_second && bucket_of(throttle)->tokens <= 0;
 }
 
 void throttle_fini(struct throttle *throttle)

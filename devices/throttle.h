@@ -6,11 +6,16 @@
 
 #include "devices/virtio/virtio.h"
 
+struct bucket {
+	double tokens; /* bytes */
+	uint64_t refilled_at;
+};
+
 struct throttle {
 	struct virtio_device *dev; /* served again when the wait is over */
 	uint64_t bytes_per_second; /* 0 for no limit */
-	double tokens;             /* bytes */
-	uint64_t refilled_at;
+	struct bucket own;
+	struct bucket *shared; /* another device's, to use in its place; or NULL */
 	struct loop_op timer;
 	bool holding; /* the last request was refused */
 	/* A spell of holding back lasts until the guest has let the bucket fill again. */
@@ -26,6 +31,6 @@ bool throttle_admits(struct throttle *throttle);
 void throttle_charge(struct throttle *throttle, uint64_t bytes);
 /* For a request that was charged, and then not carried out. */
 void throttle_refund(struct throttle *throttle, uint64_t bytes);
-bool throttle_in_debt(const struct throttle *throttle);
+bool throttle_in_debt(struct throttle *throttle);
 /* Runs the loop until the timer has ended. */
 void throttle_fini(struct throttle *throttle);
