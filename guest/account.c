@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "guest/path.h"
+#include "guest/sudo.h"
 #include "vmm/base/fd.h"
 
 #define MAX_TABLE_BYTES (16 * MIB)
@@ -275,6 +276,7 @@ static int add_default_user(const char *root, const char *etc, struct err *err)
 
 	if (rc <= 0)
 		return rc;
+	agent_sudo_link(etc);
 	rc = add_row(etc, "group", AGENT_DEFAULT_USER, DEFAULT_UID_TEXT, "user:x:1000:", err);
 	/* su and sudo refuse an account that the shadow file lacks. */
 	if (rc >= 0 && exists(etc, "shadow"))

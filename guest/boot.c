@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "guest/account.h"
+#include "guest/sudo.h"
 #include "vmm/base/fd.h"
 
 #define ROOT_DEVICE "/dev/vda"
@@ -219,6 +220,8 @@ int agent_boot(struct err *err)
 		rc = agent_raise_loopback(err);
 	if (!rc && setrlimit(RLIMIT_NOFILE, &open_files))
 		rc = err_sys(err, errno, "cannot raise the limit on open files");
+	if (!rc)
+		rc = agent_sudo_grant(err);
 	return rc ? rc : agent_accounts_prepare("/", err);
 }
 

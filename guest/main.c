@@ -16,6 +16,7 @@
 #include "guest/request.h"
 #include "guest/scope.h"
 #include "guest/server.h"
+#include "guest/sudo.h"
 #include "guest/trust.h"
 #include "vmm/base/fd.h"
 
@@ -48,12 +49,15 @@ static int wake(void *context, struct fields *request, const struct agent_defaul
 		struct err *err)
 {
 	struct machine *machine = context;
+	bool has_rules = has_field(request, TAG_READ_ONLY) || has_field(request, TAG_PROTECT);
 	int rc = 0;
 
-	/* These two come first, since the processes of a snapshot are already running. */
+	/* These come first, since the processes of a snapshot are already running. */
 	if (machine->network.may_have_connections && has_field(request, TAG_ENTROPY))
 		agent_network_forget(&machine->network);
-	if (has_field(request, TAG_READ_ONLY) || has_field(request, TAG_PROTECT))
+	if (has_rules || (has_field(request, TAG_PIDS_MAX) && get_u64(request, TAG_PIDS_MAX)))
+		rc = agent_sudo_withdraw(err);
+	if (!rc && has_rules)
 		rc = agent_policy_apply(&machine->policy, request, defaults, err);
 	if (!rc && has_field(request, TAG_DISK_BYTES))
 		rc = agent_grow_root(get_u64(request, TAG_DISK_BYTES), err);
