@@ -94,6 +94,8 @@ void describe_reference(const char *path, struct err *what, struct err *removal)
 	err_format(what, 0, "%s %.*s", kind, len, name);
 	err_format(removal, 0, "vmm %s%srm %.*s", is_sandbox ? "" : kind, is_sandbox ? "" : " ",
 		   len, name);
+	store_restore_name(what->text);
+	store_restore_name(removal->text);
 }
 
 struct marks {
@@ -104,7 +106,8 @@ struct marks {
 	struct err *err;
 	struct collection *removed;
 	const char *folder;
-	struct buf garbage; /* paths, each ending with a NUL */
+	const struct buf *needed; /* the ids to keep in it */
+	struct buf garbage;       /* paths, each ending with a NUL */
 };
 
 static bool is_spent_template(struct marks *marks, int rc, const struct manifest *template)
@@ -178,12 +181,10 @@ static int sync_references(struct marks *marks)
 static int note_if_garbage(void *context, const char *name)
 {
 	struct marks *marks = context;
-	const struct buf *needed =
-		is_in(marks->folder, "layers") ? &marks->layers : &marks->manifests;
 	struct store_path path = store_path(marks->folder, name);
 	uint64_t id = store_parse_id(name);
 
-	if (id && !id_set_has(needed, id))
+	if (id && !id_set_has(marks->needed, id))
 		buf_append(&marks->garbage, path.text, strlen(path.text) + 1);
 	return marks->garbage.failed ? -ENOMEM : 0;
 }
@@ -191,7 +192,7 @@ static int note_if_garbage(void *context, const char *name)
 static int list_garbage(struct marks *marks, const char *folder, struct buf *needed)
 {
 	marks->folder = folder;
-	marks->garbage.len = 0;
+	marks->needed = needed;
 	id_set_sort(needed);
 	return store_each(marks->store, folder, note_if_garbage, marks);
 }
@@ -206,7 +207,8 @@ static int remove_garbage(struct marks *marks)
 		if (!fstatat(marks->store->dir, paths + at, &status, AT_SYMLINK_NOFOLLOW) &&
 		    !unlinkat(marks->store->dir, paths + at, 0)) {
 			marks->removed->files++;
-			marks->removed->bytes += (uint64_t)status.st_blocks * 512;
+			if (status.st_nlink == 1 || !is_in(paths + at, BLOBS_FOLDER))
+				marks->removed->bytes += (uint64_t)status.st_blocks * 512;
 		} else if (errno != ENOENT) { /* another collection may have it too */
 			return -errno;
 		}
@@ -238,6 +240,8 @@ int store_collect(struct store *store, bool thorough, uint64_t lock_deadline,
 	marks.garbage.len = 0;
 	if (!rc && !marks.failure)
 		rc = list_garbage(&marks, "layers", &marks.layers);
+	if (!rc && !faccessat(store->dir, BLOBS_FOLDER, F_OK, 0))
+		rc = list_garbage(&marks, BLOBS_FOLDER, &marks.images);
 	/* With their manifests gone nothing can come to need these, so the slow part holds up
 	 * nobody. */
 	fd_close(&lock);

@@ -17,6 +17,7 @@
 #include "vmm/base/text.h"
 
 #define ID_DIGITS 16
+#define SLASH_IN_FILE_NAME '%' /* which no name may have */
 
 /* The last one is made last, so that its presence vouches for the rest. */
 static const char *const folders[] = {"layers",    "manifests", "images", "snapshots",
@@ -151,13 +152,27 @@ int store_connect(const struct store *store, const char *folder, const char *nam
 	return fd_take(&fd);
 }
 
+static void replace_all(char *text, char from, char to)
+{
+	for (; *text; text++)
+		if (*text == from)
+			*text = to;
+}
+
 struct store_path store_path(const char *folder, const char *name)
 {
 	struct store_path path;
 
 	if (snprintf(path.text, sizeof(path.text), "%s/%s", folder, name) >= (int)sizeof(path.text))
 		path.text[0] = '\0'; /* names nothing, where a cut one might name something else */
+	else
+		replace_all(path.text + strlen(folder) + 1, '/', SLASH_IN_FILE_NAME);
 	return path;
+}
+
+void store_restore_name(char *file_name)
+{
+	replace_all(file_name, SLASH_IN_FILE_NAME, '/');
 }
 
 struct store_path store_id_path(const char *folder, uint64_t id, const char *suffix)
@@ -175,16 +190,18 @@ uint64_t store_parse_id(const char *name)
 
 int store_check_name(const char *kind, const char *name, struct err *err)
 {
-	size_t len = 0;
+	/* An image may be named by a registry's reference, such as [::1]:5000/team/app. */
+	bool is_image = !strncmp(kind, "image", strlen("image"));
+	const char *marks = is_image ? "._-:@+/[]" : "._-:@+";
+	size_t len = is_image && name[0] == '[';
 
-	while (isalnum((unsigned char)name[len]) ||
-	       (len && name[len] && strchr("._-:@+", name[len])))
+	while (isalnum((unsigned char)name[len]) || (len && name[len] && strchr(marks, name[len])))
 		len++;
 	if (!len || name[len] || len > NAME_MAX_CHARS)
 		return err_set(err, EINVAL,
 			       "'%.210s' is not a valid %s name (use up to %d letters, digits and "
-			       "._-:@+, starting with a letter or digit)",
-			       name, kind, NAME_MAX_CHARS);
+			       "%s, starting with a letter or digit)",
+			       name, kind, NAME_MAX_CHARS, marks);
 	return 0;
 }
 

@@ -14,6 +14,8 @@
 
 /* It exists only while there is a pool. */
 #define POOLS_FOLDER "pools"
+/* The layers that images were pulled from. The first pull makes it. */
+#define BLOBS_FOLDER "blobs"
 
 struct store {
 	int dir;
@@ -43,7 +45,10 @@ struct store_path {
 	char text[NAME_BYTES + 48];
 };
 
+/* `name` becomes one file name, even that of an image with slashes in it. */
 struct store_path store_path(const char *folder, const char *name);
+/* Turns such a file name back, in place. */
+void store_restore_name(char *file_name);
 struct store_path store_id_path(const char *folder, uint64_t id, const char *suffix);
 /* Reads the 16 hex digits that start a file name; 0 if there are none. */
 uint64_t store_parse_id(const char *name);

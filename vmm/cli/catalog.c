@@ -40,6 +40,7 @@ static int add_entry(void *context, const char *name)
 
 	if (rc == -ENOENT || text_copy(entry.name, sizeof(entry.name), name))
 		return 0;
+	store_restore_name(entry.name);
 	text_copy(entry.image, sizeof(entry.image), manifest.image);
 	text_copy(entry.arch, sizeof(entry.arch), manifest.arch);
 	buf_append(&reading->entries, &entry, sizeof(entry));

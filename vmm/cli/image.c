@@ -1,4 +1,4 @@
-/* image ls and image rm. Importing is the job of tools/image. */
+/* image ls and image rm. Importing and pulling are the job of tools/image. */
 #include <limits.h>
 
 #include "vmm/cli/catalog.h"
@@ -47,7 +47,9 @@ const struct command command_image_rm = {
 	.name = "image rm",
 	.operands = "NAME...",
 	.summary = "Remove images",
-	.details = "Sandboxes and snapshots that were made from them keep working.",
+	.details =
+		"Sandboxes and snapshots that were made from them keep working. The layers that\n"
+		"were cached for them go too, unless another image was pulled from the same.",
 	.example = "vmm image rm python",
 	.min_operands = 1,
 	.max_operands = UINT_MAX,

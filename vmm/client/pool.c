@@ -13,6 +13,7 @@
 #include "vmm/base/process.h"
 #include "vmm/base/text.h"
 #include "vmm/client/pool_dir.h"
+#include "vmm/client/pull.h"
 #include "vmm/protocol/pool.h"
 
 #define ANSWER_MS 60000
@@ -157,7 +158,8 @@ int pool_set(struct client *client, const struct pool_plan *given, struct err *e
 	uint64_t source;
 	int rc = make_paths_absolute(&client->store, &plan, kernel, err);
 
-	if (rc || (rc = launch_for_pool(client, &plan.options, &launch, &source, err)))
+	if (rc || (rc = image_pull_if_missing(&client->store, from, err)) ||
+	    (rc = launch_for_pool(client, &plan.options, &launch, &source, err)))
 		return rc;
 
 	bool is_image = store_reference_id(&client->store, store_path("images", from).text);

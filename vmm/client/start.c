@@ -10,6 +10,7 @@
 #include "vmm/client/gateway.h"
 #include "vmm/client/net_launch.h"
 #include "vmm/client/pool_claim.h"
+#include "vmm/client/pull.h"
 #include "vmm/client/template.h"
 
 /* For one that is all zeros. */
@@ -219,11 +220,7 @@ static int find_source(const struct store *store, const char *from, struct err *
 		if (store_reference_id(store, store_path("snapshots", from).text))
 			return 0;
 	}
-	return err_set(
-		err, ENOENT,
-		"there is no image or snapshot named %.210s (vmm image ls lists images, and vmm "
-		"image import adds one)",
-		from);
+	return image_missing(from, err);
 }
 
 int launch_for_pool(struct client *client, const struct sandbox_options *options,
@@ -272,7 +269,12 @@ int sandbox_start(struct client *client, const struct sandbox_options *options,
 	launch.is_internal = options->is_internal;
 	record->policy = options->policy;
 	record->policy.networked = launch.network;
-	if ((rc = find_source(store, options->from, err)) < 0)
+	rc = find_source(store, options->from, err);
+	/* A pool's manager must not bring back an image that has been removed. */
+	if (rc < 0 && !options->is_internal &&
+	    !(rc = image_pull_if_missing(store, options->from, err)))
+		rc = find_source(store, options->from, err);
+	if (rc < 0)
 		return rc;
 	return (rc ? start_from_image : start_from_snapshot)(client, options, &launch, sandbox,
 							     err);
