@@ -3,7 +3,6 @@
 #include <linux/filter.h>
 #include <linux/if_ether.h>
 #include <linux/if_tun.h>
-#include <linux/virtio_net.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <netinet/tcp.h>
@@ -13,10 +12,10 @@
 #include "tools/gateway/routes.h"
 #include "tools/gateway/wire.h"
 #include "vmm/base/fd.h"
+#include "vmm/client/tap.h"
 #include "vmm/net/layout.h"
 
 #define TAP_NAME "guest"
-#define TUN_DEVICE "/dev/net/tun"
 #define SETTINGS "/proc/sys/net/ipv4/"
 #define V4_TCP (ETH_HLEN + 20)
 #define V6_TCP (ETH_HLEN + 40)
@@ -54,17 +53,10 @@ static int create_tap(struct wire *wire, struct err *err)
 				.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR};
 	struct sock_fprog filter = {ARRAY_LEN(silence_kernel),
 				    (struct sock_filter *)silence_kernel};
-	int header_bytes = sizeof(struct virtio_net_hdr_v1);
 
-	wire->tap = open(TUN_DEVICE, O_RDWR | O_NONBLOCK | O_CLOEXEC);
-	if (wire->tap < 0)
-		return err_set(err, errno,
-			       "cannot open " TUN_DEVICE
-			       ": %s (run: modprobe tun; chmod 666 " TUN_DEVICE ")",
-			       strerror(errno));
-	if (ioctl(wire->tap, TUNSETIFF, &request) ||
-	    ioctl(wire->tap, TUNSETVNETHDRSZ, &header_bytes) ||
-	    ioctl(wire->tap, TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6) ||
+	if ((wire->tap = tap_open_device(err)) < 0)
+		return wire->tap;
+	if (ioctl(wire->tap, TUNSETIFF, &request) || tap_set_up(wire->tap) ||
 	    ioctl(wire->tap, TUNATTACHFILTER, &filter))
 		return err_sys(err, errno, "cannot create the guest's tap");
 	return 0;

@@ -52,16 +52,6 @@ int secrets_create(struct secrets **secrets, struct err *err)
 	return 0;
 }
 
-void secrets_destroy(struct secrets *secrets)
-{
-	if (!secrets)
-		return;
-	vault_free(&secrets->vault);
-	roots_close(&secrets->roots);
-	SSL_CTX_free(secrets->context);
-	free(secrets);
-}
-
 static int take_value(struct secret *secret, struct slice value, struct err *err)
 {
 	if (value_str(value))

@@ -7,9 +7,9 @@
 struct secrets;
 
 /* Before the jail: opens the host's trusted roots, and does all else for which OpenSSL needs a
- * path. Slow work waits for the first connection that needs it. */
+ * path. Slow work waits for the first connection that needs it. They last as long as the process.
+ */
 MUST_CHECK int secrets_create(struct secrets **secrets, struct err *err);
-void secrets_destroy(struct secrets *secrets);
 /* Both are records of vmm/net/settings.h. A failure changes nothing. */
 MUST_CHECK int secrets_configure(struct secrets *secrets, struct slice settings,
 				 struct slice grants, struct err *err);

@@ -42,10 +42,19 @@ static int explain_refusal(const char *name, int code, struct err *err)
 	return err_sys(err, code, "--tap %s: cannot attach to it", name);
 }
 
+int tap_set_up(int tap)
+{
+	const int header_bytes = sizeof(struct virtio_net_hdr_v1);
+
+	if (ioctl(tap, TUNSETVNETHDRSZ, &header_bytes) || ioctl(tap, TUNSETVNETLE, &(int){1}) ||
+	    ioctl(tap, TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6))
+		return -errno;
+	return 0;
+}
+
 int tap_open_existing(const char *name, struct err *err)
 {
 	struct ifreq request = {.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR};
-	const int header_bytes = sizeof(struct virtio_net_hdr_v1);
 
 	/* Attaching would otherwise make one, for a user who may. */
 	if (text_copy(request.ifr_name, sizeof(request.ifr_name), name) || !if_nametoindex(name))
@@ -61,8 +70,8 @@ int tap_open_existing(const char *name, struct err *err)
 		return tap;
 	if (ioctl(tap, TUNSETIFF, &request))
 		return explain_refusal(name, errno, err);
-	if (ioctl(tap, TUNSETVNETHDRSZ, &header_bytes) || ioctl(tap, TUNSETVNETLE, &(int){1}) ||
-	    ioctl(tap, TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6))
-		return err_sys(err, errno, "--tap %s: cannot set it up", name);
-	return fd_take(&tap);
+
+	int rc = tap_set_up(tap);
+
+	return rc ? err_sys(err, rc, "--tap %s: cannot set it up", name) : fd_take(&tap);
 }

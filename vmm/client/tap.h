@@ -1,4 +1,4 @@
-/* Opening an operator's own tap, for --tap. */
+/* Opening a tap: the gateway's, or an operator's own for --tap. */
 #pragma once
 
 #include "vmm/base/err.h"
@@ -7,3 +7,5 @@
 MUST_CHECK int tap_open_device(struct err *err);
 /* The tap must exist. It is set up as the monitor expects. */
 MUST_CHECK int tap_open_existing(const char *name, struct err *err);
+/* Gives an attached one the header and the offloads that the monitor expects. */
+MUST_CHECK int tap_set_up(int tap);
