@@ -1,21 +1,10 @@
 """Hosts unlike this one. Each test starts a lab of its own, where it may change anything."""
 
-import subprocess
-
 import pytest
 from harness import repeats
+from own_lab import in_lab
 
 pytestmark = pytest.mark.native
-
-
-def in_lab(folder, cpu, script):
-    """Runs a script in `folder`, and returns a reader for the files that it wrote there."""
-    command = ["vmm", "lab", "--cpu", cpu, "--timeout", str(repeats(900, 3000)), "--"]
-    done = subprocess.run(
-        [*command, "sh", "-ec", script], cwd=folder, capture_output=True, check=False
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return lambda name: (folder / name).read_text().splitlines()
 
 
 def test_a_host_without_rdrand_root_or_io_uring(tmp_path):
@@ -36,7 +25,7 @@ def test_a_host_without_rdrand_root_or_io_uring(tmp_path):
         $as_user vmm run busybox -- echo works >no-io-uring 2>&1 || true
         $as_user vmm doctor >doctor || true
         ls "$VMM_HOME/sandboxes" >left"""
-    lines_of = in_lab(tmp_path, "max,la57=off,rdrand=off,rdseed=off", script)
+    lines_of = in_lab(tmp_path, script, "--cpu", "max,la57=off,rdrand=off,rdseed=off")
     assert not {"rdrand", "rdseed"} & set(lines_of("flags")[0].split())
     assert len(set(lines_of("random"))) == len(set(lines_of("ids"))) == repeats(8, 100)
     assert lines_of("user") == lines_of("no-io-uring") == ["works"]
@@ -50,7 +39,7 @@ def test_a_host_without_virtualization_points_to_the_lab(tmp_path):
     script = """
         vmm run python -- true 2>run || echo $? >>run
         vmm doctor >doctor || echo $? >>doctor"""
-    lines_of = in_lab(tmp_path, "max,la57=off,svm=off", script)
+    lines_of = in_lab(tmp_path, script, "--cpu", "max,la57=off,svm=off")
     line, status = lines_of("run")
     assert "cannot run Linux guests" in line and "vmm lab" in line and status == "125"
     assert lines_of("doctor")[-1] == "1"
