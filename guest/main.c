@@ -9,7 +9,9 @@
 
 #include <linux/vm_sockets.h>
 
+#include "guest/attachments.h"
 #include "guest/boot.h"
+#include "guest/freeze.h"
 #include "guest/identity.h"
 #include "guest/network.h"
 #include "guest/policy.h"
@@ -27,6 +29,7 @@ struct machine {
 	struct agent_policy policy;
 	struct agent_network_state network;
 	struct agent_trust trust;
+	struct agent_attachments attachments;
 };
 
 /* Most sandboxes never have a network, and their wake-ups must not fault its code in. */
@@ -45,26 +48,45 @@ static int wake_network(struct machine *machine, struct fields *request, struct 
 		  : agent_trust_set(&machine->trust, get_str_or(request, TAG_CERTIFICATE, ""), err);
 }
 
+/* Mount points must be made before the root is read-only, and a workspace hides what is mounted. */
+static int wake_files(struct machine *machine, struct fields *request,
+		      const struct agent_defaults *defaults, struct err *err)
+{
+	bool read_only = has_field(request, TAG_READ_ONLY);
+	bool has_rules = read_only || has_field(request, TAG_PROTECT);
+	int rc = 0;
+
+	if (has_rules || (has_field(request, TAG_PIDS_MAX) && get_u64(request, TAG_PIDS_MAX)))
+		rc = agent_sudo_withdraw(err);
+	if (!rc && has_field(request, TAG_MOUNT))
+		rc = agent_attachments_mount(&machine->attachments, request, err);
+	if (!rc && has_rules)
+		rc = agent_policy_apply(&machine->policy, request, defaults, err);
+	if (!rc && read_only && machine->attachments.paths.len)
+		rc = agent_attachments_renew(&machine->attachments, err);
+	if (!rc && has_field(request, TAG_DISK_BYTES))
+		rc = agent_grow_root(get_u64(request, TAG_DISK_BYTES), err);
+	return rc;
+}
+
 static int wake(void *context, struct fields *request, const struct agent_defaults *defaults,
 		struct err *err)
 {
 	struct machine *machine = context;
-	bool has_rules = has_field(request, TAG_READ_ONLY) || has_field(request, TAG_PROTECT);
-	int rc = 0;
+	bool sets_frozen = has_field(request, TAG_FROZEN);
+	bool freezes = sets_frozen && agent_flag(request, TAG_FROZEN);
+	int rc = freezes ? agent_freeze_commands(true, err) : 0;
 
 	/* These come first, since the processes of a snapshot are already running. */
 	if (machine->network.may_have_connections && has_field(request, TAG_ENTROPY))
 		agent_network_forget(&machine->network);
-	if (has_rules || (has_field(request, TAG_PIDS_MAX) && get_u64(request, TAG_PIDS_MAX)))
-		rc = agent_sudo_withdraw(err);
-	if (!rc && has_rules)
-		rc = agent_policy_apply(&machine->policy, request, defaults, err);
-	if (!rc && has_field(request, TAG_DISK_BYTES))
-		rc = agent_grow_root(get_u64(request, TAG_DISK_BYTES), err);
+	if (!rc)
+		rc = wake_files(machine, request, defaults, err);
 	if (!rc)
 		rc = agent_identity_wake(&machine->identity, request, err);
-	return !rc && network_may_change(machine, request) ? wake_network(machine, request, err)
-							   : rc;
+	if (!rc && network_may_change(machine, request))
+		rc = wake_network(machine, request, err);
+	return !rc && sets_frozen && !freezes ? agent_freeze_commands(false, err) : rc;
 }
 
 static int listen_for_host(struct err *err)

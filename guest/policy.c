@@ -101,7 +101,9 @@ static int add_repositories(struct agent_policy *policy, const char *home, struc
 	int rc = 0;
 
 	if (!dir)
-		return errno == ENOENT ? 0 : err_sys(err, errno, "cannot list %s", home);
+		return errno == ENOENT || errno == ENOTDIR
+			       ? 0
+			       : err_sys(err, errno, "cannot list %s", home);
 	for (struct dirent *entry; !rc && (entry = readdir(dir));)
 		if (strcmp(entry->d_name, "..") != 0)
 			rc = add_repository(policy, home, entry->d_name, err);
@@ -124,6 +126,22 @@ static int add_preset(struct agent_policy *policy, const char *home, const char 
 	return rc;
 }
 
+static int add_copied_repositories(struct agent_policy *policy, struct slice request,
+				   const char *base, struct err *err)
+{
+	char path[PATH_MAX];
+	int rc = 0;
+
+	for (struct slice value; !rc && field_next_tagged(&request, TAG_COPIED, &value);) {
+		const char *name = value_str(value);
+
+		rc = agent_path_join(path, *name == '/' ? "" : base, name)
+			     ? err_sys(err, ENAMETOOLONG, "cannot protect %.256s", name)
+			     : add_repositories(policy, path, err);
+	}
+	return rc;
+}
+
 /* The preset goes first, so that its files get their placeholders even if they are named too. */
 static int add_requested(struct agent_policy *policy, struct fields *request, const char *home,
 			 const char *cwd, struct err *err)
@@ -132,8 +150,9 @@ static int add_requested(struct agent_policy *policy, struct fields *request, co
 	int rc = 0;
 
 	while (!rc && field_next_tagged(&rest, TAG_PROTECT, &value))
-		if (!strcmp(value_str(value), AGENT_PROTECT_PRESET))
-			rc = add_preset(policy, home, cwd, err);
+		if (!strcmp(value_str(value), AGENT_PROTECT_PRESET) &&
+		    !(rc = add_preset(policy, home, cwd, err)))
+			rc = add_copied_repositories(policy, request->all, cwd ? cwd : home, err);
 	for (rest = request->all; !rc && field_next_tagged(&rest, TAG_PROTECT, &value);)
 		if (strcmp(value_str(value), AGENT_PROTECT_PRESET) != 0)
 			rc = add(policy, cwd ? cwd : home, value_str(value), "", err);

@@ -177,6 +177,10 @@ enum agent_tag {
 
 	/* AGENT_WAKE */
 	TAG_DEFAULTS = 95, /* the image's: a record of TAG_ENV, TAG_CWD and TAG_USER */
+	TAG_MOUNT = 105,   /* string, repeated: where each disk after the root goes */
+	TAG_FROZEN = 106,  /* 1 stops every command's processes, and 0 lets them go on */
+	TAG_COPIED =
+		107, /* string, repeated: one more folder for the preset to find repositories in */
 };
 
 enum agent_network {

@@ -104,10 +104,11 @@ static int write_archive(const struct archive *to, struct manifest *manifest,
 	if (rc)
 		return rc;
 	if (!(rc = fd_write_all(to->fd, header, sizeof(header))) &&
-	    !(rc = gzip_write(&transfer.gzip, length, sizeof(length))) &&
-	    !(rc = gzip_write(&transfer.gzip, encoded.data, encoded.len)) &&
-	    !(rc = write_pages(&transfer, view, SPACE_MEMORY)) &&
-	    !(rc = write_pages(&transfer, view, SPACE_DISK)))
+	    !(rc = gzip_write(&transfer.gzip, length, sizeof(length))))
+		rc = gzip_write(&transfer.gzip, encoded.data, encoded.len);
+	for (int space = 0; !rc && space < SPACE_COUNT; space++)
+		rc = write_pages(&transfer, view, space);
+	if (!rc)
 		rc = gzip_finish(&transfer.gzip);
 	gzip_close(&transfer.gzip);
 	return rc;

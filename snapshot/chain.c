@@ -7,6 +7,7 @@
 
 #include "snapshot/compact.h"
 #include "snapshot/layer.h"
+#include "snapshot/sandbox_dir.h"
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
 
@@ -47,8 +48,8 @@ static int create_top(const struct chain *chain, uint64_t id, struct frame_fds *
 
 static int anchor(const struct chain *chain, uint64_t id, bool replace, struct err *err)
 {
-	return store_refer(chain->store, store_path(chain->folder.text, "head").text, id, replace,
-			   err);
+	return store_refer(chain->store, store_path(chain->folder.text, SANDBOX_HEAD).text, id,
+			   replace, err);
 }
 
 static void take_as_head(struct chain *chain, struct manifest *manifest)
@@ -177,7 +178,7 @@ static void take_up_compaction(const struct chain *chain, struct content *conten
 static int apply_changes(struct manifest *next, const struct content *parent,
 			 const struct changes *changes, const struct layer *sealed, struct err *err)
 {
-	for (int space = 0; space < SPACE_COUNT; space++) {
+	for (int space = 0; space < SPACE_WRITABLE_COUNT; space++) {
 		const struct extent_map *map = &changes->map[space];
 		int rc = content_apply(&next->content, space, parent, map, sealed[space]);
 
@@ -185,7 +186,8 @@ static int apply_changes(struct manifest *next, const struct content *parent,
 			return err_sys(err, rc, "cannot use the monitor's list of changed pages");
 		next->sealed_bytes += extents_data_pages(map) * PAGE_BYTES;
 	}
-	return 0;
+	content_copy(&next->content, SPACE_ATTACHED, parent, parent->map[SPACE_ATTACHED].pages);
+	return content_failed(&next->content) ? err_sys(err, ENOMEM, "cannot make a manifest") : 0;
 }
 
 /* Builds on the head as the store has it now: its old layers may have been collected. */
@@ -313,7 +315,8 @@ int chain_prepare_rollback(struct chain *chain, const struct manifest *target,
 	const struct manifest *head = &chain->head;
 
 	if (target->tree != head->tree || target->cpus != head->cpus || !target->machine.len ||
-	    manifest_bytes(target, SPACE_MEMORY) != manifest_bytes(head, SPACE_MEMORY))
+	    manifest_bytes(target, SPACE_MEMORY) != manifest_bytes(head, SPACE_MEMORY) ||
+	    !attachments_equal(buf_slice(&target->attachments), buf_slice(&head->attachments)))
 		return err_set(
 			err, EINVAL,
 			"it is not in this sandbox's tree (start a sandbox from it with: vmm "

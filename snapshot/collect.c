@@ -110,12 +110,22 @@ struct marks {
 	struct buf garbage;       /* paths, each ending with a NUL */
 };
 
+static bool has_its_images(struct marks *marks, const struct manifest *template)
+{
+	struct slice rest = buf_slice(&template->attachments);
+
+	id_set_sort(&marks->images);
+	for (struct attachment one; attachment_next(&rest, &one);)
+		if (!id_set_has(&marks->images, one.image_id))
+			return false;
+	return id_set_has(&marks->images, template->image_id);
+}
+
 static bool is_spent_template(struct marks *marks, int rc, const struct manifest *template)
 {
 	if (rc)
 		return rc == -EBADMSG;
-	id_set_sort(&marks->images);
-	return !id_set_has(&marks->images, template->image_id) ||
+	return !has_its_images(marks, template) ||
 	       (!template->durable &&
 		strcmp(template->boot_id, store_boot_id(marks->store)) != 0) ||
 	       (marks->thorough && !stamps_are_current(buf_slice(&template->boot_files)));

@@ -18,7 +18,8 @@
 
 bool content_has_many_layers(const struct content *content)
 {
-	return content->layer_count > MANY_LAYERS;
+	return content->layer_count > MANY_LAYERS &&
+	       content->layer_count > MANY_LAYERS + content_count_layers(content, SPACE_ATTACHED);
 }
 
 bool content_is_scattered(const struct content *content)
@@ -44,13 +45,16 @@ bool content_is_scattered(const struct content *content)
 static void choose_layers(const struct content *content, bool *kept)
 {
 	uint64_t used[CONTENT_MAX_LAYERS] = {0};
-	uint64_t rest = content_data_bytes(content) / PAGE_BYTES;
+	uint64_t rest = 0;
 
-	for (int space = 0; space < SPACE_COUNT; space++)
-		for (size_t i = 0; i < content->map[space].count; i++)
-			if (extent_has_data(&content->map[space].extent[i]))
-				used[content->map[space].extent[i].layer] +=
-					content->map[space].extent[i].count;
+	for (int space = 0; space < SPACE_WRITABLE_COUNT; space++) {
+		const struct extent_map *map = &content->map[space];
+
+		rest += extents_data_pages(map);
+		for (size_t i = 0; i < map->count; i++)
+			if (extent_has_data(&map->extent[i]))
+				used[map->extent[i].layer] += map->extent[i].count;
+	}
 	for (int count = 0; count < MOST_LAYERS_KEPT; count++) {
 		size_t largest = 0;
 
@@ -97,7 +101,7 @@ static int rewrite_all(struct rewrite *rewrite)
 	int rc = 0;
 
 	choose_layers(from, kept);
-	for (int space = 0; space < SPACE_COUNT; space++) {
+	for (int space = 0; space < SPACE_WRITABLE_COUNT; space++) {
 		for (size_t i = 0; !rc && i < from->map[space].count; i++) {
 			const struct extent *extent = &from->map[space].extent[i];
 
@@ -108,6 +112,8 @@ static int rewrite_all(struct rewrite *rewrite)
 				content_copy(rewrite->to, space, from, extent_end(extent));
 		}
 	}
+	/* Attached images are shared, and stay where they are. */
+	content_copy(rewrite->to, SPACE_ATTACHED, from, from->map[SPACE_ATTACHED].pages);
 
 	int index = content_find_layer(rewrite->to, rewrite->layer.id);
 

@@ -11,7 +11,8 @@ void content_free(struct content *content)
 
 bool content_failed(const struct content *content)
 {
-	return content->map[SPACE_MEMORY].failed || content->map[SPACE_DISK].failed;
+	return content->map[SPACE_MEMORY].failed || content->map[SPACE_DISK].failed ||
+	       content->map[SPACE_ATTACHED].failed;
 }
 
 bool content_is_sound(const struct content *content)
@@ -41,6 +42,21 @@ int content_find_layer(const struct content *content, uint64_t id)
 	return -1;
 }
 
+size_t content_count_layers(const struct content *content, enum space space)
+{
+	const struct extent_map *map = &content->map[space];
+	bool seen[CONTENT_MAX_LAYERS] = {false};
+	size_t count = 0;
+
+	for (size_t i = 0; i < map->count; i++) {
+		if (extent_has_data(&map->extent[i]) && !seen[map->extent[i].layer]) {
+			seen[map->extent[i].layer] = true;
+			count++;
+		}
+	}
+	return count;
+}
+
 void content_append(struct content *to, enum space space, uint64_t count, struct layer layer,
 		    uint64_t file_page)
 {
@@ -55,17 +71,29 @@ void content_append(struct content *to, enum space space, uint64_t count, struct
 		       file_page);
 }
 
+static void append_extent(struct content *to, enum space space, const struct content *from,
+			  const struct extent *extent)
+{
+	if (extent_has_data(extent))
+		content_append(to, space, extent->count, from->layer[extent->layer],
+			       extent->file_page);
+	else
+		extents_append(&to->map[space], extent->count, EXTENT_ZERO, 0);
+}
+
 void content_copy(struct content *to, enum space space, const struct content *from, uint64_t end)
 {
 	while (to->map[space].pages < end) {
 		struct extent part = extents_at(&from->map[space], to->map[space].pages, end);
 
-		if (extent_has_data(&part))
-			content_append(to, space, part.count, from->layer[part.layer],
-				       part.file_page);
-		else
-			extents_append(&to->map[space], part.count, EXTENT_ZERO, 0);
+		append_extent(to, space, from, &part);
 	}
+}
+
+void content_attach(struct content *to, const struct content *image)
+{
+	for (size_t i = 0; i < image->map[SPACE_DISK].count; i++)
+		append_extent(to, SPACE_ATTACHED, image, &image->map[SPACE_DISK].extent[i]);
 }
 
 void content_clone(struct content *to, const struct content *from)

@@ -1,5 +1,5 @@
 /*
- * The bytes of a snapshot: its layers, and a flat map of them for memory and for the disk.
+ * The bytes of a snapshot: its layers, and a flat map of them for memory and for the disks.
  * It names every layer that it needs, so it never depends on its parent.
  */
 #pragma once
@@ -12,8 +12,12 @@
 enum space {
 	SPACE_MEMORY,
 	SPACE_DISK,
+	SPACE_ATTACHED, /* read-only disks, one after another; see attachment.h */
 	SPACE_COUNT,
 };
+
+/* The spaces that a guest can change come first. */
+#define SPACE_WRITABLE_COUNT 2
 
 struct layer {
 	uint64_t id; /* never 0 */
@@ -34,11 +38,15 @@ bool content_failed(const struct content *content);
 bool content_is_sound(const struct content *content);
 /* The index of a layer, or -1. */
 int content_find_layer(const struct content *content, uint64_t id);
+/* How many layers one map uses. */
+size_t content_count_layers(const struct content *content, enum space space);
 
 /* These extend a map: with pages of a layer, or with what `from` has next, up to page `end`. */
 void content_append(struct content *to, enum space space, uint64_t count, struct layer layer,
 		    uint64_t file_page);
 void content_copy(struct content *to, enum space space, const struct content *from, uint64_t end);
+/* Adds the disk of `image` to the end of SPACE_ATTACHED. */
+void content_attach(struct content *to, const struct content *image);
 
 void content_clone(struct content *to, const struct content *from);
 

@@ -7,7 +7,7 @@
 
 void changes_free(struct changes *changes)
 {
-	for (int space = 0; space < SPACE_COUNT; space++)
+	for (int space = 0; space < SPACE_WRITABLE_COUNT; space++)
 		extents_free(&changes->map[space]);
 }
 
@@ -20,6 +20,8 @@ int live_init(struct live *live, struct ram *ram, struct manifest *manifest, str
 
 	int rc = view_switch(&live->view, &manifest->content, fds);
 
+	live->attached_count =
+		attached_disks_init(live->attached, &live->view, buf_slice(&manifest->attachments));
 	if (!rc)
 		rc = cow_disk_init(&live->disk, &live->view, fd_take(&top));
 	if (!rc)

@@ -4,12 +4,13 @@
  */
 #pragma once
 
+#include "snapshot/attached_disk.h"
 #include "snapshot/cow_disk.h"
 #include "snapshot/memory.h"
 
 /* What a checkpoint found. In each map, layer 0 is that space's new layer. */
 struct changes {
-	struct extent_map map[SPACE_COUNT];
+	struct extent_map map[SPACE_WRITABLE_COUNT];
 	bool top_sealed; /* the disk's top has data, and its writer has closed it */
 };
 
@@ -20,6 +21,8 @@ struct live {
 	struct memory memory;
 	struct cow_disk disk;
 	bool top_has_leftovers;
+	size_t attached_count;
+	struct attached_disk attached[MAX_ATTACHMENTS];
 };
 
 /*

@@ -11,6 +11,7 @@
 #define MAGIC_BYTES 8
 #define HEADER_BYTES 16 /* magic, u32 version, u32 CRC-32 of the rest */
 #define LAYER_BYTES 16
+#define MAX_SEALED_BYTES (MAX_MEMORY + (1 + MAX_ATTACHMENTS) * MAX_DISK)
 
 enum {
 	MANIFEST_ID = 1,
@@ -36,15 +37,19 @@ enum {
 	MANIFEST_PAGES_WRITTEN = 21,
 	MANIFEST_PAGES_LEARNED = 22,
 	MANIFEST_CONFIG = 23,
+	MANIFEST_ATTACHMENTS = 24,
+	MANIFEST_ATTACHED_MAP = 25,
 };
 
-static const uint16_t map_tags[SPACE_COUNT] = {MANIFEST_MEMORY_MAP, MANIFEST_DISK_MAP};
+static const uint16_t map_tags[SPACE_COUNT] = {MANIFEST_MEMORY_MAP, MANIFEST_DISK_MAP,
+					       MANIFEST_ATTACHED_MAP};
 
 void manifest_free(struct manifest *manifest)
 {
 	buf_free(&manifest->ancestors);
 	buf_free(&manifest->boot_files);
 	buf_free(&manifest->config);
+	buf_free(&manifest->attachments);
 	buf_free(&manifest->machine);
 	content_free(&manifest->content);
 	working_set_free(&manifest->working_set);
@@ -74,6 +79,8 @@ static void encode_content(const struct content *content, struct buf *out)
 	}
 	put_end(out, begun);
 	for (int space = 0; space < SPACE_COUNT; space++) {
+		if (space == SPACE_ATTACHED && !content->map[space].pages)
+			continue;
 		begun = put_begin(out, map_tags[space]);
 		extents_encode(&content->map[space], out);
 		put_end(out, begun);
@@ -84,7 +91,7 @@ void manifest_encode_unsummed(const struct manifest *manifest, struct buf *out)
 {
 	uint8_t header[HEADER_BYTES] = MAGIC;
 
-	store_le32(header + MAGIC_BYTES, MANIFEST_VERSION);
+	store_le32(header + MAGIC_BYTES, manifest->attachments.len ? MANIFEST_VERSION : 1);
 	buf_append(out, header, sizeof(header));
 
 	size_t body = out->len;
@@ -110,6 +117,8 @@ void manifest_encode_unsummed(const struct manifest *manifest, struct buf *out)
 	put_buf(out, MANIFEST_PAGES_WRITTEN, &manifest->working_set.written);
 	put_buf(out, MANIFEST_PAGES_LEARNED, &manifest->working_set.learned);
 	put_buf(out, MANIFEST_CONFIG, &manifest->config);
+	if (manifest->attachments.len || manifest->attachments.failed)
+		put_buf(out, MANIFEST_ATTACHMENTS, &manifest->attachments);
 	out->failed |= out->len - body > MANIFEST_MAX_BYTES - HEADER_BYTES;
 }
 
@@ -131,8 +140,9 @@ static void get_buf(struct fields *in, uint16_t tag, struct buf *to)
 	in->bad |= to->failed;
 }
 
-static bool decode_content(struct content *content, struct fields *in)
+static bool decode_content(struct content *content, struct fields *in, bool has_attachments)
 {
+	int spaces = has_attachments ? SPACE_COUNT : SPACE_WRITABLE_COUNT;
 	struct slice layers = get_bytes(in, MANIFEST_LAYERS);
 
 	if (layers.len % LAYER_BYTES || layers.len / LAYER_BYTES > CONTENT_MAX_LAYERS)
@@ -144,7 +154,7 @@ static bool decode_content(struct content *content, struct fields *in)
 			return false;
 		content->layer[content->layer_count++] = layer;
 	}
-	for (int space = 0; space < SPACE_COUNT; space++)
+	for (int space = 0; space < spaces; space++)
 		if (extents_decode(&content->map[space], get_bytes(in, map_tags[space])))
 			return false;
 	return content_is_sound(content);
@@ -158,7 +168,7 @@ static void get_page_list(struct fields *in, uint16_t tag, const struct manifest
 	in->bad |= !page_list_is_sound(buf_slice(to), manifest->content.map[SPACE_MEMORY].pages);
 }
 
-static bool decode_body(struct manifest *manifest, struct slice body)
+static bool decode_body(struct manifest *manifest, struct slice body, uint32_t version)
 {
 	struct fields in = fields_of(body);
 	struct err ignored;
@@ -168,7 +178,7 @@ static bool decode_body(struct manifest *manifest, struct slice body)
 	manifest->image_id = get_u64(&in, MANIFEST_IMAGE_ID);
 	manifest->created_ns = get_u64(&in, MANIFEST_CREATED);
 	manifest->generation = get_u64_max(&in, MANIFEST_GENERATION, INT64_MAX);
-	manifest->sealed_bytes = get_u64_max(&in, MANIFEST_SEALED_BYTES, MAX_MEMORY + MAX_DISK);
+	manifest->sealed_bytes = get_u64_max(&in, MANIFEST_SEALED_BYTES, MAX_SEALED_BYTES);
 	manifest->cpus = get_u64(&in, MANIFEST_CPUS);
 	get_str_into(&in, MANIFEST_NAME, manifest->name, sizeof(manifest->name));
 	get_str_into(&in, MANIFEST_IMAGE, manifest->image, sizeof(manifest->image));
@@ -179,7 +189,11 @@ static bool decode_body(struct manifest *manifest, struct slice body)
 	get_buf(&in, MANIFEST_ANCESTORS, &manifest->ancestors);
 	get_buf(&in, MANIFEST_BOOT_FILES, &manifest->boot_files);
 	get_buf(&in, MANIFEST_MACHINE, &manifest->machine);
-	in.bad |= !decode_content(&manifest->content, &in);
+	if (version > 1 && has_field(&in, MANIFEST_ATTACHMENTS))
+		get_buf(&in, MANIFEST_ATTACHMENTS, &manifest->attachments);
+	in.bad |= !decode_content(&manifest->content, &in, manifest->attachments.len);
+	in.bad |= !attachments_are_sound(buf_slice(&manifest->attachments),
+					 manifest->content.map[SPACE_ATTACHED].pages);
 	get_page_list(&in, MANIFEST_PAGES_READ, manifest, &manifest->working_set.read);
 	get_page_list(&in, MANIFEST_PAGES_WRITTEN, manifest, &manifest->working_set.written);
 	get_page_list(&in, MANIFEST_PAGES_LEARNED, manifest, &manifest->working_set.learned);
@@ -190,7 +204,8 @@ static bool decode_body(struct manifest *manifest, struct slice body)
 	    manifest->ancestors.len / 8 > MANIFEST_MAX_ANCESTORS)
 		return false;
 	if (!manifest->cpus)
-		return !manifest->machine.len && !manifest_bytes(manifest, SPACE_MEMORY);
+		return !manifest->machine.len && !manifest->attachments.len &&
+		       !manifest_bytes(manifest, SPACE_MEMORY);
 	return !check_shape(manifest->cpus, manifest_bytes(manifest, SPACE_MEMORY),
 			    manifest_bytes(manifest, SPACE_DISK), &ignored);
 }
@@ -212,7 +227,7 @@ static int decode(struct manifest *manifest, struct slice bytes, bool is_summed,
 	if (!version || (is_summed && load_le32(bytes.data + HEADER_BYTES - 4) !=
 					      crc32_z(0, body.data, body.len)))
 		return err_set(err, EBADMSG, "its manifest is damaged: the checksum is wrong");
-	if (!decode_body(manifest, body)) {
+	if (!decode_body(manifest, body, version)) {
 		manifest_free(manifest);
 		return err_set(err, EBADMSG, "its manifest is damaged: a field is out of range");
 	}
@@ -280,6 +295,7 @@ void manifest_begin_child(struct manifest *child, const struct manifest *parent)
 	text_copy(child->arch, sizeof(child->arch), parent->arch);
 	buf_append(&child->ancestors, parent->ancestors.data, parent->ancestors.len);
 	buf_append(&child->config, parent->config.data, parent->config.len);
+	buf_append(&child->attachments, parent->attachments.data, parent->attachments.len);
 	working_set_inherit(&child->working_set, &parent->working_set);
 	if (parent->name[0])
 		append_le64(&child->ancestors, parent->id);

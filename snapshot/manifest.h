@@ -1,12 +1,14 @@
 /* The description of one snapshot or image. docs/snapshot-format.md gives the encoding. */
 #pragma once
 
+#include "snapshot/attachment.h"
 #include "snapshot/content.h"
 #include "snapshot/image_config.h"
 #include "snapshot/working_set.h"
 #include "vmm/base/err.h"
 
-#define MANIFEST_VERSION 1
+/* Only one with attachments is written as 2, so that older releases read all the rest. */
+#define MANIFEST_VERSION 2
 #define MANIFEST_MAX_BYTES (256 * MIB)
 #define MANIFEST_MAX_ANCESTORS 1024
 
@@ -37,6 +39,7 @@ struct manifest {
 	struct buf ancestors;        /* ids of named ancestors, le64 each, the nearest last */
 	struct buf boot_files;       /* in a template: what it was booted from */
 	struct buf config;           /* the image's; see image_config.h */
+	struct buf attachments;      /* see attachment.h */
 	struct buf machine;          /* CPU and device state; empty in an image */
 	struct content content;
 	struct working_set working_set;

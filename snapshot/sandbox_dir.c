@@ -277,7 +277,7 @@ static int remove_file(void *context, const char *name)
 
 	if (!strcmp(name, SANDBOX_CGROUP))
 		remove_cgroup(walk->store, walk->id);
-	else if (walk->everything || !strcmp(name, SANDBOX_SOCKET) || !strcmp(name, "head") ||
+	else if (walk->everything || !strcmp(name, SANDBOX_SOCKET) || !strcmp(name, SANDBOX_HEAD) ||
 		 store_parse_id(name))
 		unlinkat(walk->store->dir, sandbox_file(walk->id, name).text, 0);
 	return 0;

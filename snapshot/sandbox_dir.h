@@ -14,6 +14,7 @@
 #define SANDBOX_CONSOLE "console.log"
 #define SANDBOX_OLD_CONSOLE "console.log.1"
 #define SANDBOX_CGROUP "cgroup"   /* a link to the monitor's, if it has one */
+#define SANDBOX_HEAD "head"       /* a reference to the snapshot that it stands on */
 #define SANDBOX_PAUSED "paused"   /* a reference to the snapshot that it resumes from */
 #define SANDBOX_STOPPED "stopped" /* holds the reason */
 

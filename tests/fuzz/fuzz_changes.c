@@ -16,7 +16,7 @@ void fuzz_one(struct slice input)
 	if (extents_decode(&changes, get_bytes(&in, CHANGES)))
 		return;
 	sample_content(&parent);
-	for (int space = 0; space < SPACE_COUNT; space++) {
+	for (int space = 0; space < SPACE_WRITABLE_COUNT; space++) {
 		if (!content_apply(&next, space, &parent, &changes, sealed))
 			check(content_is_sound(&next) && next.map[space].pages == changes.pages &&
 			      changes.pages >= parent.map[space].pages);

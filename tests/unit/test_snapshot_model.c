@@ -85,7 +85,7 @@ static void put_rig(size_t at, struct rig *rig)
 static void write_some(size_t at)
 {
 	for (unsigned left = 1 + below(6); left--;) {
-		enum space space = below(SPACE_COUNT);
+		enum space space = below(SPACE_WRITABLE_COUNT);
 
 		rig_write(rigs[at], space, random_run(space), below(8) ? 1 + below(1 << 30) : 0);
 	}
@@ -108,7 +108,7 @@ static void dirty_without_change(size_t at)
 
 static void release(size_t at)
 {
-	enum space space = below(SPACE_COUNT);
+	enum space space = below(SPACE_WRITABLE_COUNT);
 
 	rig_release(rigs[at], space, random_run(space));
 }
@@ -317,7 +317,7 @@ static size_t deepen(uint32_t depth, void (*between)(size_t at))
 	size_t most = 0;
 
 	for (uint32_t level = 0; level < depth; level++) {
-		for (int space = 0; space < SPACE_COUNT; space++)
+		for (int space = 0; space < SPACE_WRITABLE_COUNT; space++)
 			rig_write(rigs[0], space, (struct page_run){level * 3, 2}, 1 + level * 2);
 		(level % 60 ? checkpoint : take_snapshot)(0);
 		most = max_u64(most, rigs[0]->chain.head.content.layer_count);

@@ -104,9 +104,8 @@ int catalog_remove(struct client *client, const char *folder, const struct argum
 			rc = err_sys(&err, errno, "cannot remove %s", name);
 		if (rc)
 			status = err_report(&err);
-		else
-			pool_refresh(client, name);
 	}
+	pool_refresh(client);
 	store_collect_if_free(store);
 	return status;
 }

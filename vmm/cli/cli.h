@@ -20,10 +20,11 @@ struct arguments {
 
 	struct sandbox_options sandbox;
 	struct limit_changes limits;
-	struct words env, disks, protect, writable;
+	struct words env, disks, protect, writable, copies, attach;
 	struct words allow, allow_files, deny, secrets, ca_files;
 	const char *ask, *dns, *tap;
-	struct buf network; /* the settings that those make, which `sandbox` borrows */
+	struct buf network;     /* the settings that those make, which `sandbox` borrows */
+	struct buf attachments; /* the same, from `attach` */
 	const char *cwd, *user, *initrd, *cmdline, *signal, *entrypoint;
 	uint64_t timeout_ms, count, min, max;
 	bool interactive, tty, detach, atomic, no_net;

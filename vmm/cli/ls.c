@@ -91,6 +91,18 @@ static json_t *describe_socket(const struct sandbox *sandbox)
 	return json_text(buf_slice(&path));
 }
 
+/* A sandbox that has stopped stands on no snapshot, and has none. */
+static json_t *describe_attached(const struct sandbox *sandbox, enum sandbox_state state)
+{
+	const char *reference = state == SANDBOX_IS_PAUSED ? SANDBOX_PAUSED : SANDBOX_HEAD;
+	SCOPED_MANIFEST head = {0};
+	struct err ignored;
+
+	ignore_failure(store_read(&sandbox->client->store,
+				  sandbox_file(sandbox->id, reference).text, &head, &ignored));
+	return describe_attachments(buf_slice(&head.attachments));
+}
+
 static int inspect(struct client *client, const struct arguments *arguments, struct err *err)
 {
 	struct sandbox_info info;
@@ -112,6 +124,7 @@ static int inspect(struct client *client, const struct arguments *arguments, str
 					 "monitor_pid", json_count_or_null(info.monitor_pid),
 					 "generation", json_count_or_null(info.generation)));
 	json_object_update_new(object, describe_policy(&info.record));
+	json_object_set_new(object, "attach", describe_attached(&sandbox, info.state));
 	json_object_set_new(object, "network", describe_network(buf_slice(&network), SIZE_MAX));
 	json_object_set_new(object, "jail", describe_jail(info.record.policy.waived));
 	json_object_set_new(object, "io", json_text_or_null(info.io_backend));

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "vmm/cli/cli.h"
+#include "vmm/client/attach.h"
 #include "vmm/client/net_options.h"
 #include "vmm/jail/jail.h"
 
@@ -56,6 +57,8 @@ static const struct option {
 	{OPTIONS_REMOVE, 0, "remove", VALUE_NONE, AT(remove), NULL, "stop publishing on the host's port that follows ID"},
 	{OPTIONS_SANDBOX | OPTIONS_POOL, 0, "read-only", VALUE_NONE, AT(sandbox.policy.read_only), NULL, "a read-only root, with /tmp and the home in memory"},
 	{OPTIONS_SANDBOX, 0, "protect", VALUE_LIST, AT(protect), "PATH", "keep a path from change; 'config' is shell and git settings"},
+	{OPTIONS_SANDBOX, 0, "copy", VALUE_LIST, AT(copies), "HOST:GUEST", "first copy in a file, or a folder's contents; may be repeated"},
+	{OPTIONS_SANDBOX | OPTIONS_POOL, 0, "attach", VALUE_LIST, AT(attach), "IMAGE:PATH", "mount an image there, shared and read-only; up to 8"},
 	{OPTIONS_MACHINE, 0, "waive", VALUE_MECHANISMS, AT(sandbox.policy.waived), "LIST", "parts of the jail to do without: namespaces, landlock, seccomp"},
 	{OPTIONS_POOL, 0, "min", VALUE_LIMIT, AT(min), "N", "how many to keep ready when it is idle (default 1)"},
 	{OPTIONS_POOL, 0, "max", VALUE_COUNT, AT(max), "N", "how many it may keep ready under demand (default: as --min)"},
@@ -271,6 +274,11 @@ static int complete_sandbox_options(struct arguments *arguments, struct err *err
 	sandbox->policy.net_rate = limit_or_none(arguments->limits.net_rate);
 	for (size_t i = 0; !rc && i < arguments->protect.count; i++)
 		rc = policy_protect(&sandbox->policy, arguments->protect.word[i], err);
+	if (!rc && arguments->attach.count)
+		rc = attach_parse(arguments->attach.word, &arguments->attachments, err);
+	sandbox->attachments = buf_slice(&arguments->attachments);
+	sandbox->copies = arguments->copies.word;
+	sandbox->copy_user = arguments->user;
 	return rc ? rc : read_network_options(arguments, err);
 }
 

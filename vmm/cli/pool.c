@@ -47,7 +47,8 @@ static const char *text(json_t *status, const char *key)
 static void spell_machine(json_t *status, struct buf *out)
 {
 	const char *mechanism;
-	json_t *enforced;
+	json_t *enforced, *attached;
+	size_t index;
 
 	buf_printf(out, " %s", text(status, "from"));
 	if (number(status, "cpus"))
@@ -60,6 +61,8 @@ static void spell_machine(json_t *status, struct buf *out)
 		buf_printf(out, " --kernel %s", text(status, "kernel"));
 	if (json_is_true(json_object_get(status, "read_only")))
 		buf_printf(out, " --read-only");
+	json_array_foreach (json_object_get(status, "attach"), index, attached)
+		buf_printf(out, " --attach %s:%s", text(attached, "image"), text(attached, "path"));
 	json_object_foreach (json_object_get(status, "jail"), mechanism, enforced) {
 		if (json_is_false(enforced))
 			buf_printf(out, " --waive %s", mechanism);

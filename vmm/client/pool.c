@@ -229,9 +229,9 @@ int pool_end(struct client *client, const char *from, struct err *err)
 	return ask_each((struct round){&client->store, POOL_END, .err = err}, from);
 }
 
-void pool_refresh(struct client *client, const char *from)
+void pool_refresh(struct client *client)
 {
 	struct err ignored; /* the manager also looks by itself */
 
-	ask_each((struct round){&client->store, POOL_REFRESH, .err = &ignored}, from);
+	ask_each((struct round){&client->store, POOL_REFRESH, .err = &ignored}, NULL);
 }

@@ -21,8 +21,8 @@ MUST_CHECK int pool_set(struct client *client, const struct pool_plan *plan, str
 MUST_CHECK int pool_list(struct client *client, json_t *array, struct err *err);
 /* Ends the pools of `from`, or all if that is NULL. Returns how many there were. */
 MUST_CHECK int pool_end(struct client *client, const char *from, struct err *err);
-/* For a name that has been removed: returns once no pool holds on to what it stood for. */
-void pool_refresh(struct client *client, const char *from);
+/* After a name has been removed: returns once no pool holds on to what it stood for. */
+void pool_refresh(struct client *client);
 
 /* pool_manager.c. For the holder of the folder's lock. */
 MUST_CHECK int pool_manage(struct client *client, const struct pool_plan *plan, const char *folder,

@@ -53,6 +53,8 @@ static int send_claim(int connection, const struct launch *launch)
 	if (launch->first_request.len)
 		put_bytes(&fields, POOL_FIRST_REQUEST, launch->first_request.data,
 			  launch->first_request.len);
+	if (launch->loads_files)
+		put_u64(&fields, POOL_LOADS_FILES, 1);
 	put_descriptor(&fields, POOL_FD_OWNER, &fds, owner);
 	if (launch->network)
 		put_network(&fields, &fds, launch->network);

@@ -11,6 +11,7 @@
 #include <zlib.h>
 
 #include "vmm/base/fd.h"
+#include "vmm/client/attach.h"
 
 #define POOL_SOCKET "socket"
 #define BACKLOG 4096
@@ -41,7 +42,8 @@ struct store_path pool_folder(const struct sandbox_options *options, bool is_ima
 		options->policy.waived,
 		geteuid(),
 	};
-	uint64_t mixed = 0;
+	uint64_t mixed =
+		is_image && options->attachments.len ? attach_checksum(options->attachments) : 0;
 
 	for (size_t i = 0; i < ARRAY_LEN(machine); i++) {
 		mixed = (mixed + machine[i] + 1) * 0x9e3779b97f4a7c15;

@@ -7,7 +7,9 @@
 
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
+#include "vmm/client/attach.h"
 #include "vmm/client/gateway.h"
+#include "vmm/client/loading.h"
 #include "vmm/client/net_launch.h"
 #include "vmm/client/pool_claim.h"
 #include "vmm/client/pull.h"
@@ -192,8 +194,11 @@ static int choose_snapshot(const struct sandbox_options *options, struct launch 
 	launch->record.cpus = options->cpus;
 	launch->record.memory = options->memory;
 	launch->record.disk = options->disk;
-	return options->kernel ? err_set(err, EINVAL, "it has its own kernel (leave out --kernel)")
-			       : 0;
+	if (options->kernel)
+		return err_set(err, EINVAL, "it has its own kernel (leave out --kernel)");
+	return options->attachments.len ? attach_check_snapshot(launch->store, launch->source.text,
+								options->attachments, err)
+					: 0;
 }
 
 static int start_from_snapshot(struct client *client, const struct sandbox_options *options,
@@ -258,6 +263,8 @@ int sandbox_start(struct client *client, const struct sandbox_options *options,
 	launch_init(&launch, client);
 	if (rc || (rc = policy_check(&options->policy, 0, err)))
 		return rc;
+	if (options->copies && (rc = loading_check(options, err)))
+		return rc;
 	if (options->network.len && (rc = net_launch_new(store, options->network, &network, err)))
 		return rc;
 	launch.network = options->network.len ? &network : NULL;
@@ -265,7 +272,8 @@ int sandbox_start(struct client *client, const struct sandbox_options *options,
 	text_copy(record->from, sizeof(record->from), options->from);
 	set_expiry(&launch, options);
 	record->idle_pause_ms = options->idle_pause_ms;
-	launch.ends_with_client = options->ends_with_client;
+	launch.loads_files = options->copies;
+	launch.ends_with_client = options->ends_with_client || launch.loads_files;
 	launch.is_internal = options->is_internal;
 	record->policy = options->policy;
 	record->policy.networked = launch.network;
@@ -276,6 +284,6 @@ int sandbox_start(struct client *client, const struct sandbox_options *options,
 		rc = find_source(store, options->from, err);
 	if (rc < 0)
 		return rc;
-	return (rc ? start_from_image : start_from_snapshot)(client, options, &launch, sandbox,
-							     err);
+	rc = (rc ? start_from_image : start_from_snapshot)(client, options, &launch, sandbox, err);
+	return !rc && launch.loads_files ? loading_finish(sandbox, options, err) : rc;
 }

@@ -20,8 +20,11 @@ struct sandbox_options {
 	bool ends_with_client;
 	bool is_internal; /* a copy that is only looked at */
 	struct policy policy;
-	struct slice network; /* settings, such as net_options_read makes */
-	bool is_cold;         /* without the process that the image leaves running */
+	struct slice network;      /* settings, such as net_options_read makes */
+	bool is_cold;              /* without the process that the image leaves running */
+	struct slice attachments;  /* such as attach_parse makes */
+	const char *const *copies; /* HOST:GUEST; ends with NULL, or is NULL */
+	const char *copy_user;     /* who owns them */
 	first_request_fn *first_request;
 	void *context; /* for that */
 };

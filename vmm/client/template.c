@@ -14,6 +14,7 @@
 #include "vmm/base/fd.h"
 #include "vmm/base/progress.h"
 #include "vmm/base/text.h"
+#include "vmm/client/attach.h"
 #include "vmm/client/call.h"
 #include "vmm/client/checkpoint.h"
 #include "vmm/client/exec.h"
@@ -39,6 +40,17 @@ static int stamp_files(struct template *template, struct err *err)
 	return 0;
 }
 
+static int add_attachments(struct template *template, struct client *client, struct slice wanted,
+			   struct err *err)
+{
+	char *name = template->reference.text;
+	int rc = attach_look_up(&client->store, wanted, &template->attachments, err);
+
+	snprintf(name + strlen(name), sizeof(template->reference.text) - strlen(name),
+		 "-%016" PRIx64, attach_checksum(buf_slice(&template->attachments)));
+	return rc;
+}
+
 int template_choose(struct template *template, struct client *client,
 		    const struct sandbox_options *options, struct err *err)
 {
@@ -62,7 +74,7 @@ int template_choose_at(struct template *template, struct client *client, const c
 	template->cpus = options->cpus ? options->cpus : DEFAULT_CPUS;
 	template->memory = options->memory ? options->memory : DEFAULT_MEMORY;
 	template->disk = options->disk ? options->disk : min_u64(roomy, MAX_DISK);
-	template->stamps = (struct buf){0};
+	template->stamps = template->attachments = (struct buf){0};
 	template->is_cold = options->is_cold &&has_field(&config, CONFIG_START);
 	template->network = (struct slice){0};
 	template->config = image.config;
@@ -79,12 +91,15 @@ int template_choose_at(struct template *template, struct client *client, const c
 		 template->cpus, template->memory, template->disk,
 		 crc32_z(0, template->stamps.data, template->stamps.len),
 		 template->read_only ? "-ro" : "", template->is_cold ? "-cold" : "");
-	return 0;
+	return options->attachments.len
+		       ? add_attachments(template, client, options->attachments, err)
+		       : 0;
 }
 
 void template_free(struct template *template)
 {
 	buf_free(&template->stamps);
+	buf_free(&template->attachments);
 	buf_free(&template->config);
 }
 
@@ -121,6 +136,7 @@ static int begin_boot(const struct template *template, struct client *client,
 	launch.record.policy.waived = template->waived;
 	launch.record.policy.read_only = template->read_only;
 	launch.boot = &boot;
+	launch.attachments = buf_slice(&template->attachments);
 	launch.template = template->reference;
 	launch.boot_stamps = buf_slice(&template->stamps);
 	if (!rc && !(rc = open_boot_file(&files->kernel, &boot.kernel_fd, err)) &&

@@ -16,7 +16,7 @@ struct template
 	uint64_t image_id, cpus, memory, disk;
 	bool read_only;
 	struct guest_files files;
-	struct buf stamps;
+	struct buf stamps, attachments;
 	struct store_path reference; /* its name is made from all of the above */
 	unsigned waived;
 	struct buf config;    /* the image's */

@@ -64,7 +64,8 @@ static void copy_field(struct claim *claim, uint16_t tag, struct buf *to)
 static bool knows_every_field(struct slice rest)
 {
 	for (struct field field; field_next(&rest, &field);)
-		if (field.tag < POOL_SOURCE || field.tag > POOL_FD_TAP)
+		if ((field.tag < POOL_SOURCE || field.tag > POOL_FD_TAP) &&
+		    field.tag != POOL_LOADS_FILES)
 			return false;
 	return true;
 }
@@ -144,6 +145,7 @@ static int take_claim(struct keeper *keeper, struct claim *claim, struct err *er
 	int rc = take_record(keeper, claim, err);
 
 	keeper->owner = take_descriptor(claim, POOL_FD_OWNER);
+	keeper->launch->loads_files = has_field(&claim->in, POOL_LOADS_FILES);
 	copy_field(claim, POOL_FIRST_REQUEST, &standby->first_request);
 	keeper->launch->first_request = buf_slice(&standby->first_request);
 	if (!rc && keeper->record->policy.networked)

@@ -166,7 +166,8 @@ static bool run_timers(struct keeper *keeper, uint64_t *next)
 	uint64_t now = monotonic_ns();
 	uint64_t wall = record->expires_ns ? clock_ns(CLOCK_REALTIME) : 0;
 	uint64_t expiry = wall ? now + record->expires_ns - min_u64(record->expires_ns, wall) : 0;
-	bool idle = record->idle_pause_ms && keeper->stage == STAGE_READY && !keeper->link_count;
+	bool idle = record->idle_pause_ms && keeper->stage == STAGE_READY && !keeper->link_count &&
+		    !keeper->launch->loads_files;
 
 	if (is_due(expiry, now, next))
 		expire(keeper);

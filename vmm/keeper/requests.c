@@ -266,6 +266,8 @@ static const struct request_kind {
 	{CONTROL_UNPUBLISH, false, false, 1 << CONTROL_HOST_PORT, serve_unpublish},
 	{CONTROL_DIAL, true, false, 1 << CONTROL_PORT, serve_dial},
 	{CONTROL_REHEARSE, true, false, 0, serve_rehearse},
+	{CONTROL_LOADED, true, false, 1ULL << CONTROL_OUTLIVES_CLIENT | 1ULL << CONTROL_COPIED,
+	 serve_loaded},
 	{FRAME_OK, false, true, 0, serve_keep},
 };
 
@@ -281,6 +283,8 @@ static int serve(struct keeper *keeper, struct link *link, struct err *err)
 	    request.type != CONTROL_REMOVE)
 		return err_set(err, ENOENT, "sandbox %s waits in a pool (vmm create takes one)",
 			       keeper->record->id);
+	if (loading_holds_back(keeper, request.type))
+		return 0;
 	if (request.type >= AGENT_HELLO && request.type <= AGENT_LAST_REQUEST &&
 	    request.type != AGENT_WAKE && request.type != AGENT_DIAL && !link->hold)
 		return awake ? relay_to_agent(keeper, link, err) : 0;

@@ -82,6 +82,8 @@ static int open_source(struct keeper *keeper, struct handover *handover, struct 
 		rc = network_store(keeper, err);
 	if (rc || keeper->folder < 0)
 		return rc ? rc : keeper->folder;
+	if (keeper->launch->attachments.len && (rc = attach_images(keeper, &source, err)))
+		return rc;
 	if (!keeper->launch->is_pooled)
 		keeper_open_outputs(keeper);
 	if (fchdir(keeper->folder))

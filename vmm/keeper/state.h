@@ -67,6 +67,7 @@ struct limits {
 /* What a message to the agent carries. */
 enum wake_kind {
 	WAKE_WHOLE,
+	WAKE_FROZEN, /* only what a copy of files needs; see loading.c */
 	WAKE_CLOCK,
 	WAKE_LIMITS,
 	WAKE_NETWORK,
@@ -100,6 +101,8 @@ struct keeper {
 	struct buf wake_reply;      /* what has come so far */
 	uint64_t clock_offset_sent; /* the wall clock less the monotonic one, when last sent */
 	bool request_is_ahead;      /* a link's has gone behind this wake-up */
+	bool is_frozen;             /* by a WAKE_FROZEN, until the next WAKE_WHOLE */
+	struct buf copied;          /* TAG_COPIED fields, for that */
 	uint64_t idle_since_ns;
 	int disk_error;
 	bool spare_sent;
@@ -126,6 +129,18 @@ void keeper_open_outputs(struct keeper *keeper);
 MUST_CHECK int keeper_begin_guest(struct keeper *keeper, struct err *err);
 MUST_CHECK int keeper_start(struct keeper *keeper, struct err *err);
 MUST_CHECK int keeper_listen(struct keeper *keeper, struct err *err);
+
+/* attach.c */
+/* For a first boot. Needs the store's lock and the sandbox's folder. */
+MUST_CHECK int attach_images(struct keeper *keeper, struct manifest *machine, struct err *err);
+void attach_put_for_agent(const struct keeper *keeper, struct buf *wake);
+
+/* loading.c */
+bool loading_holds_back(const struct keeper *keeper, uint16_t request);
+bool loading_freezes(const struct keeper *keeper);
+void loading_put_for_agent(struct keeper *keeper, enum wake_kind kind, struct buf *wake);
+MUST_CHECK int serve_loaded(struct keeper *keeper, struct link *link, struct fields *in,
+			    struct err *err);
 
 /* channel.c. When the monitor itself fails, these end the sandbox. */
 MUST_CHECK int keeper_send(struct keeper *keeper, uint16_t type, const struct buf *fields,

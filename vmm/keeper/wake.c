@@ -117,6 +117,8 @@ static void put_identity_and_policy(const struct keeper *keeper, struct buf *wak
 	put_u64(wake, TAG_GENERATION, keeper->generation);
 	if (keeper->launch->boot && !keeper->rehearsal.runs && keeper->chain.head.config.len)
 		put_defaults(&keeper->chain.head, wake);
+	if (!keeper->chain.head.machine.len)
+		attach_put_for_agent(keeper, wake);
 	if (policy->read_only)
 		put_u64(wake, TAG_READ_ONLY, 1);
 	for (const char *path = NULL; (path = policy_next_protected(policy, path));)
@@ -152,12 +154,13 @@ static int send_within(int socket, struct slice bytes, uint64_t deadline)
 static int send_wake(struct keeper *keeper, enum wake_kind kind, struct slice behind,
 		     struct err *err)
 {
-	bool carries_limits = kind == WAKE_WHOLE || kind == WAKE_LIMITS;
+	bool carries_limits = kind == WAKE_WHOLE || kind == WAKE_FROZEN || kind == WAKE_LIMITS;
 	SCOPED_BUF wake = {0};
 	size_t begun = frame_begin(&wake, AGENT_WAKE);
 
 	if (kind == WAKE_WHOLE)
 		put_identity_and_policy(keeper, &wake);
+	loading_put_for_agent(keeper, kind, &wake);
 	if (kind != WAKE_WHOLE || keeper->launch->is_internal)
 		put_u64(&wake, TAG_NO_HOOKS, 1);
 	if (carries_network(keeper, kind))
@@ -167,7 +170,7 @@ static int send_wake(struct keeper *keeper, enum wake_kind kind, struct slice be
 	if (carries_limits &&
 	    keeper->record->disk > manifest_bytes(&keeper->chain.head, SPACE_DISK))
 		put_u64(&wake, TAG_DISK_BYTES, keeper->record->disk);
-	if ((kind == WAKE_WHOLE || kind == WAKE_CLOCK) && !behind.len) {
+	if ((kind == WAKE_WHOLE || kind == WAKE_FROZEN || kind == WAKE_CLOCK) && !behind.len) {
 		put_u64(&wake, TAG_TIME_NS, clock_ns(CLOCK_REALTIME));
 		keeper->clock_offset_sent = clock_offset();
 	}
@@ -202,6 +205,10 @@ static int begin_audit(struct keeper *keeper, struct err *err)
 	describe_jail_into(&details, record->policy.waived);
 	member_close(&details, '}');
 	describe_policy_into(&details, record);
+	if (keeper->chain.head.attachments.len)
+		members_take(&details, json_pack("{s:o}", "attach",
+						 describe_attachments(buf_slice(
+							 &keeper->chain.head.attachments))));
 	if (keeper->launch->is_pooled)
 		member_flag(&details, "pooled", true);
 	if (record->policy.networked)
@@ -249,8 +256,8 @@ static bool may_send_request_ahead(const struct keeper *keeper)
 	uint64_t stepped = clock_offset() - keeper->clock_offset_sent + LARGEST_STEP_NS;
 
 	return keeper->standby.dialled && request_len && request_len <= LONGEST_AHEAD_BYTES &&
-	       !policy->networked && !policy->protected_len && !policy->pids &&
-	       stepped <= 2 * LARGEST_STEP_NS &&
+	       !keeper->launch->loads_files && !policy->networked && !policy->protected_len &&
+	       !policy->pids && stepped <= 2 * LARGEST_STEP_NS &&
 	       monotonic_ns() - keeper->wake_sent_ns < CLOCK_KEEPS_NS;
 }
 
@@ -287,6 +294,8 @@ void keeper_begin_wake(struct keeper *keeper, enum wake_kind kind)
 
 	if (keeper->stage == STAGE_ENDING)
 		return;
+	if (kind == WAKE_WHOLE && loading_freezes(keeper))
+		kind = WAKE_FROZEN;
 	keeper->stage = STAGE_WAKING;
 	keeper->wake_sent = kind;
 	keeper->stage_deadline = deadline_after_ms(WAKE_MS);

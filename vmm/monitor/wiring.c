@@ -46,9 +46,13 @@ int monitor_add_plain_disk(struct monitor *monitor, int fd, bool writable, struc
 	return 0;
 }
 
+_Static_assert(MAX_ATTACHMENTS <= MAX_EXTRA_DISKS, "every attachment needs a slot");
+
 uint32_t monitor_slots(const struct monitor *monitor)
 {
-	uint32_t slots = (1U << (SLOT_EXTRA_DISK + monitor->plain_disk_count)) - 1;
+	size_t disks =
+		monitor->is_sandbox ? monitor->live.attached_count : monitor->plain_disk_count;
+	uint32_t slots = (1U << (SLOT_EXTRA_DISK + disks)) - 1;
 
 	return monitor->is_sandbox ? slots : slots & ~(1U << SLOT_ROOT_DISK);
 }
@@ -133,17 +137,22 @@ static int create_disk(struct monitor *monitor, enum slot slot, const struct vir
 	char serial[16] = "root";
 
 	if (slot != SLOT_ROOT_DISK) {
-		disk = &monitor->plain_disk[slot - SLOT_EXTRA_DISK].disk;
-		snprintf(serial, sizeof(serial), "disk%d", slot - SLOT_EXTRA_DISK);
+		int index = (int)slot - SLOT_EXTRA_DISK;
+
+		disk = monitor->is_sandbox ? &monitor->live.attached[index].disk
+					   : &monitor->plain_disk[index].disk;
+		snprintf(serial, sizeof(serial), "disk%d", index);
 	}
 
 	int rc = virtio_blk_create(&monitor->device[slot], env, disk, serial, err);
 
-	if (!rc) {
-		virtio_blk_on_io_error(monitor->device[slot], on_disk_error, monitor);
-		virtio_blk_on_throttle(monitor->device[slot], on_throttle, monitor);
-	}
-	return rc;
+	if (rc)
+		return rc;
+	virtio_blk_on_io_error(monitor->device[slot], on_disk_error, monitor);
+	virtio_blk_on_throttle(monitor->device[slot], on_throttle, monitor);
+	if (monitor->is_sandbox && slot != SLOT_ROOT_DISK)
+		virtio_blk_share_rate(monitor->device[slot], monitor->device[SLOT_ROOT_DISK]);
+	return 0;
 }
 
 static int create_card(struct monitor *monitor, const struct virtio_env *env, struct err *err)
@@ -240,6 +249,8 @@ int monitor_apply_limits(struct monitor *monitor, struct err *err)
 		return err_sys(err, rc, "cannot grow the disk");
 	virtio_blk_announce_size(monitor->device[SLOT_ROOT_DISK]);
 	virtio_blk_set_rate(monitor->device[SLOT_ROOT_DISK], monitor->disk_rate);
+	for (size_t i = 0; i < monitor->live.attached_count; i++)
+		virtio_blk_set_rate(monitor->device[SLOT_EXTRA_DISK + i], monitor->disk_rate);
 	virtio_net_set_rate(monitor->device[SLOT_NET], monitor->net_rate);
 	virtio_balloon_set_target(monitor->device[SLOT_BALLOON], (uint32_t)monitor->balloon_pages);
 	return 0;
@@ -251,6 +262,9 @@ void monitor_report_usage(struct monitor *monitor)
 	struct net_counters net = virtio_net_counters(monitor->device[SLOT_NET]);
 	SCOPED_BUF out = {0};
 
+	for (size_t i = 0; i < monitor->live.attached_count; i++)
+		disk.read_bytes +=
+			virtio_blk_counters(monitor->device[SLOT_EXTRA_DISK + i]).read_bytes;
 	put_u64(&out, MONITOR_READ_BYTES, disk.read_bytes);
 	put_u64(&out, MONITOR_WRITTEN_BYTES, disk.written_bytes);
 	put_u64(&out, MONITOR_SENT_BYTES, net.sent_bytes);

@@ -27,6 +27,7 @@ enum control_frame {
 	CONTROL_UNPUBLISH = 0x10a,
 	CONTROL_DIAL = 0x10b,
 	CONTROL_REHEARSE = 0x180, /* for vmm's own use; see vmm/keeper/working_set.c */
+	CONTROL_LOADED = 0x181,   /* the same; see vmm/keeper/loading.c */
 };
 
 enum control_tag {
@@ -59,6 +60,8 @@ enum control_tag {
 	CONTROL_GRANTS = 29,
 	CONTROL_HOST_PORT = 30,
 	CONTROL_SANDBOX_ID = 31,
+	CONTROL_OUTLIVES_CLIENT = 40,
+	CONTROL_COPIED = 41, /* a path in the guest, repeated */
 };
 
 /* What becomes of an unnamed snapshot while the connection that asked for it stays open. */

@@ -135,3 +135,14 @@ const char *describe_protocol(uint8_t protocol)
 {
 	return protocol == PROTOCOL_TCP ? "tcp" : protocol == PROTOCOL_UDP ? "udp" : "icmp";
 }
+
+json_t *describe_attachments(struct slice list)
+{
+	json_t *array = json_array();
+
+	for (struct attachment one; attachment_next(&list, &one);)
+		json_array_append_new(array,
+				      json_pack("{s:o, s:o}", "image", json_text_or_null(one.image),
+						"path", json_text_or_null(one.path)));
+	return array;
+}

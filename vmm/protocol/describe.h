@@ -17,3 +17,5 @@ json_t *describe_network(struct slice settings, size_t room);
 json_t *describe_port(struct port_pair pair);
 /* "tcp", "udp" or "icmp". */
 const char *describe_protocol(uint8_t protocol);
+/* An array, for a list as in snapshot/attachment.h. */
+json_t *describe_attachments(struct slice list);

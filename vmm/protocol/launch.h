@@ -40,6 +40,7 @@ struct launch {
 	bool ends_with_client;    /* with the process that forked it */
 	bool is_internal;         /* for vmm's own use: it runs no hooks, and has no audit trail */
 	bool is_pooled;           /* it is internal until it is claimed; see pool.h */
+	bool loads_files;         /* it takes no other work until CONTROL_LOADED */
 	/* A frame to take up as if the client had sent it right after the answer; or empty. */
 	struct slice first_request;
 	struct launch_network *network; /* NULL unless the record's policy is networked */
@@ -48,6 +49,7 @@ struct launch {
 	const struct boot_files *boot;
 	struct store_path template;
 	struct slice boot_stamps;
+	struct slice attachments; /* looked up; a snapshot has its own */
 
 	struct phases phases;
 };

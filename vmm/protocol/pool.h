@@ -55,5 +55,6 @@ enum pool_tag {
 	POOL_HAS_CGROUP,
 	POOL_MIN,
 	POOL_MAX,
-	POOL_REPORT, /* a JSON object */
+	POOL_REPORT,      /* a JSON object */
+	POOL_LOADS_FILES, /* optional in a claim; as in struct launch */
 };
