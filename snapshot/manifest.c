@@ -39,6 +39,7 @@ enum {
 	MANIFEST_CONFIG = 23,
 	MANIFEST_ATTACHMENTS = 24,
 	MANIFEST_ATTACHED_MAP = 25,
+	MANIFEST_GROWTH_IS_OWED = 26,
 };
 
 static const uint16_t map_tags[SPACE_COUNT] = {MANIFEST_MEMORY_MAP, MANIFEST_DISK_MAP,
@@ -119,6 +120,8 @@ void manifest_encode_unsummed(const struct manifest *manifest, struct buf *out)
 	put_buf(out, MANIFEST_CONFIG, &manifest->config);
 	if (manifest->attachments.len || manifest->attachments.failed)
 		put_buf(out, MANIFEST_ATTACHMENTS, &manifest->attachments);
+	if (manifest->growth_is_owed)
+		put_u64(out, MANIFEST_GROWTH_IS_OWED, 1);
 	out->failed |= out->len - body > MANIFEST_MAX_BYTES - HEADER_BYTES;
 }
 
@@ -186,6 +189,7 @@ static bool decode_body(struct manifest *manifest, struct slice body, uint32_t v
 	get_str_into(&in, MANIFEST_BOOT_ID, manifest->boot_id, sizeof(manifest->boot_id));
 	manifest->durable = get_u64_max(&in, MANIFEST_DURABLE, 1);
 	manifest->imported = get_u64_max(&in, MANIFEST_IMPORTED, 1);
+	manifest->growth_is_owed = get_u64_or(&in, MANIFEST_GROWTH_IS_OWED, 0);
 	get_buf(&in, MANIFEST_ANCESTORS, &manifest->ancestors);
 	get_buf(&in, MANIFEST_BOOT_FILES, &manifest->boot_files);
 	get_buf(&in, MANIFEST_MACHINE, &manifest->machine);
@@ -290,6 +294,7 @@ void manifest_begin_child(struct manifest *child, const struct manifest *parent)
 		.created_ns = clock_ns(CLOCK_REALTIME),
 		.generation = parent->generation,
 		.cpus = parent->cpus,
+		.growth_is_owed = parent->growth_is_owed,
 	};
 	text_copy(child->image, sizeof(child->image), parent->image);
 	text_copy(child->arch, sizeof(child->arch), parent->arch);

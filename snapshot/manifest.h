@@ -36,6 +36,7 @@ struct manifest {
 	char boot_id[BOOT_ID_BYTES]; /* of the host that wrote it */
 	bool durable;                /* it and its layers are flushed, so it outlives that boot */
 	bool imported;               /* it may come from another CPU */
+	bool growth_is_owed;         /* the disk has grown, and its file system has yet to follow */
 	struct buf ancestors;        /* ids of named ancestors, le64 each, the nearest last */
 	struct buf boot_files;       /* in a template: what it was booted from */
 	struct buf config;           /* the image's; see image_config.h */

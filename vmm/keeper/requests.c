@@ -105,7 +105,8 @@ static int serve_update(struct keeper *keeper, struct link *link, struct fields 
 		return rc;
 	if (has_field(in, CONTROL_PIDS) || has_field(in, CONTROL_DISK_BYTES)) {
 		link->state = LINK_DEFERRED; /* until the agent has answered */
-		keeper_begin_wake(keeper, WAKE_LIMITS);
+		keeper_begin_wake(keeper,
+				  has_field(in, CONTROL_DISK_BYTES) ? WAKE_GROWTH : WAKE_LIMITS);
 	} else {
 		link_reply(link, &(struct buf){0}, LINK_CLOSING);
 	}

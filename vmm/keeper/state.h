@@ -70,6 +70,7 @@ enum wake_kind {
 	WAKE_FROZEN, /* only what a copy of files needs; see loading.c */
 	WAKE_CLOCK,
 	WAKE_LIMITS,
+	WAKE_GROWTH, /* the limits, and the disk's size */
 	WAKE_NETWORK,
 	WAKE_PROBE, /* changes nothing: it asks whether the agent knows of networks */
 };
@@ -98,6 +99,7 @@ struct keeper {
 	int agent; /* the connection that carries the wake-up, and then the next request */
 	uint64_t wake_sent_ns;
 	enum wake_kind wake_sent;
+	bool growth_was_sent;
 	struct buf wake_reply;      /* what has come so far */
 	uint64_t clock_offset_sent; /* the wall clock less the monotonic one, when last sent */
 	bool request_is_ahead;      /* a link's has gone behind this wake-up */

@@ -44,6 +44,7 @@ static void give_up(struct keeper *keeper, int code, struct err *err)
 {
 	static const char *const excuses[] = {
 		[WAKE_LIMITS] = "the limit is recorded, but not yet in force",
+		[WAKE_GROWTH] = "the limit is recorded, but not yet in force",
 		[WAKE_NETWORK] = "the change is in force, but the guest has not heard of it",
 		[WAKE_PROBE] = "nothing was changed",
 	};
@@ -154,7 +155,7 @@ static int send_within(int socket, struct slice bytes, uint64_t deadline)
 static int send_wake(struct keeper *keeper, enum wake_kind kind, struct slice behind,
 		     struct err *err)
 {
-	bool carries_limits = kind == WAKE_WHOLE || kind == WAKE_FROZEN || kind == WAKE_LIMITS;
+	bool starts = kind == WAKE_WHOLE || kind == WAKE_FROZEN;
 	SCOPED_BUF wake = {0};
 	size_t begun = frame_begin(&wake, AGENT_WAKE);
 
@@ -165,12 +166,16 @@ static int send_wake(struct keeper *keeper, enum wake_kind kind, struct slice be
 		put_u64(&wake, TAG_NO_HOOKS, 1);
 	if (carries_network(keeper, kind))
 		network_put_for_agent(keeper, &wake);
-	if (carries_limits)
+	if (starts || kind == WAKE_LIMITS || kind == WAKE_GROWTH)
 		put_u64(&wake, TAG_PIDS_MAX, keeper->record->policy.pids);
-	if (carries_limits &&
-	    keeper->record->disk > manifest_bytes(&keeper->chain.head, SPACE_DISK))
+	keeper->growth_was_sent =
+		kind == WAKE_GROWTH ||
+		(starts && keeper->record->disk > manifest_bytes(&keeper->chain.head, SPACE_DISK));
+	if (keeper->growth_was_sent) {
 		put_u64(&wake, TAG_DISK_BYTES, keeper->record->disk);
-	if ((kind == WAKE_WHOLE || kind == WAKE_FROZEN || kind == WAKE_CLOCK) && !behind.len) {
+		keeper->chain.head.growth_is_owed = true; /* until the agent agrees */
+	}
+	if ((starts || kind == WAKE_CLOCK) && !behind.len) {
 		put_u64(&wake, TAG_TIME_NS, clock_ns(CLOCK_REALTIME));
 		keeper->clock_offset_sent = clock_offset();
 	}
@@ -344,6 +349,14 @@ static int explain_refusal(const struct keeper *keeper, const struct frame *repl
 	return err_wrap(err, rc, "the guest's agent could not wake up");
 }
 
+/* In a message of its own, since a second refusal must not cost the sandbox its wake-up. */
+static void ask_for_owed_growth(struct keeper *keeper)
+{
+	if (keeper->chain.head.growth_is_owed && keeper->standby.step == STANDBY_OVER &&
+	    (keeper->wake_sent == WAKE_WHOLE || keeper->wake_sent == WAKE_CLOCK))
+		keeper_begin_wake(keeper, WAKE_GROWTH);
+}
+
 void keeper_read_wake_reply(struct keeper *keeper)
 {
 	struct frame reply;
@@ -356,6 +369,8 @@ void keeper_read_wake_reply(struct keeper *keeper)
 	if (rc == -EPIPE &&
 	    !fd_wait(keeper->monitor.channel, POLLIN, monotonic_ns() + MONITOR_EXIT_NS))
 		keeper_read_event(keeper);
+	if (!rc && reply.type == FRAME_OK && keeper->growth_was_sent)
+		keeper->chain.head.growth_is_owed = false;
 	if (rc)
 		err_sys(&err, rc, "the guest's agent did not answer its wake-up");
 	else if (reply.type != FRAME_OK)
@@ -375,4 +390,5 @@ void keeper_read_wake_reply(struct keeper *keeper)
 	else if (keeper->starter >= 0)
 		answer_starter(keeper);
 	become_ready(keeper, 0, NULL);
+	ask_for_owed_growth(keeper);
 }
