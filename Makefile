@@ -49,7 +49,7 @@ $(BUILD)/bin/vmm: vmm/cli/layout.ld \
 	@mkdir -p $(@D)
 	$(CC) -static-pie $(LINK) $(PACK_RELOCATIONS) $(LDFLAGS) -T $^ $(LIBS) -o $@
 
-include $(wildcard guest/*.mk kernel-config/*.mk tools/*/*.mk tests/*.mk)
+include $(wildcard guest/*.mk guest/*/*.mk kernel-config/*.mk tools/*/*.mk tests/*.mk)
 
 .PHONY: all clean
 all: $(PROGRAMS) ## Build the programs (the default)

@@ -21,7 +21,8 @@ enum image_config_tag {
 	CONFIG_START = 6,      /* a shell command that is left running in each template */
 	CONFIG_READY = 7,      /* a shell command that succeeds once that has warmed up */
 	CONFIG_DIGEST = 8,     /* of the OCI manifest that it was made from */
-	CONFIG_LAST_STRING = CONFIG_DIGEST,
+	CONFIG_REHEARSE = 9, /* repeated: the command whose pages a start prepares, if not `true` */
+	CONFIG_LAST_STRING = CONFIG_REHEARSE,
 	CONFIG_READY_MS = 32,  /* an integer: how long CONFIG_READY may take to succeed */
 	CONFIG_BUILD_KEY = 33, /* bytes: the digest of all that vmm image build made it from */
 };

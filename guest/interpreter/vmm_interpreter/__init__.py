@@ -1,0 +1,1 @@
+"""A Python that keeps its variables between calls; see docs/interpreter.md."""
