@@ -1,9 +1,7 @@
 """`vmm image import`, judged by e2fsck and debugfs. Needs no KVM."""
 
 import gzip
-import io
 import os
-import random
 import re
 import resource
 import shutil
@@ -13,127 +11,22 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from image_files import (
+    MIB,
+    MTIME,
+    Store,
+    directory,
+    e2fsprogs,
+    entry,
+    file,
+    hard_link,
+    noise,
+    symlink,
+    tar_of,
+    xattrs,
+)
 
 pytestmark = pytest.mark.native
-
-SBIN_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
-MIB = 1 << 20
-MTIME = 1_700_000_000
-
-
-def noise(size):
-    return random.Random(size).randbytes(size)
-
-
-def entry(name, kind=tarfile.REGTYPE, data=b"", **fields):
-    info = tarfile.TarInfo(name)
-    info.type, info.size, info.mtime = kind, len(data), MTIME
-    for key, value in fields.items():
-        setattr(info, key, value)
-    return info, data
-
-
-def file(name, data=b"", **fields):
-    return entry(name, data=data, **fields)
-
-
-def directory(name, mode=0o755, **fields):
-    return entry(name, tarfile.DIRTYPE, mode=mode, **fields)
-
-
-def symlink(name, target):
-    return entry(name, tarfile.SYMTYPE, linkname=target)
-
-
-def hard_link(name, target):
-    return entry(name, tarfile.LNKTYPE, linkname=target)
-
-
-def xattrs(values):
-    return {f"SCHILY.xattr.{name}": os.fsdecode(value) for name, value in values.items()}
-
-
-def tar_of(*entries, dialect=tarfile.PAX_FORMAT):
-    out = io.BytesIO()
-    with tarfile.open(fileobj=out, mode="w", format=dialect) as tar:
-        for info, data in entries:
-            tar.addfile(info, io.BytesIO(data))
-    return out.getvalue()
-
-
-def e2fsprogs(program, *arguments):
-    command = [shutil.which(program, path=SBIN_PATH), *arguments]
-    result = subprocess.run(command, capture_output=True, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-class Image:
-    """An ext4 image that e2fsck has found clean."""
-
-    def __init__(self, path):
-        self.path = path
-        assert b"? no" not in e2fsprogs("e2fsck", "-fn", path)
-
-    def debugfs(self, request):
-        return e2fsprogs("debugfs", "-R", request, self.path)
-
-    def read(self, path):
-        return self.debugfs(f'cat "{path}"')
-
-    def stat(self, path):
-        return os.fsdecode(self.debugfs(f'stat "{path}"'))
-
-    def field(self, path, label):
-        return re.search(rf"\b{label}: +(\S+)", self.stat(path))[1]
-
-    def access(self, path):
-        mode, user, group = (self.field(path, label) for label in ("Mode", "User", "Group"))
-        return int(mode, 8), int(user), int(group)
-
-    def names(self, path):
-        rows = [line.split(b"/") for line in self.debugfs(f'ls -p "{path}"').splitlines() if line]
-        return {os.fsdecode(row[5]) for row in rows if row[1] != b"0"} - {".", "..", "lost+found"}
-
-    def xattr(self, path, name):
-        return self.debugfs(f'ea_get -f /dev/stdout "{path}" {name}')
-
-
-class Store:
-    def __init__(self, home):
-        self.home = home
-
-    def run(self, source, name="test", **options):
-        """`source` is a path, or bytes for stdin."""
-        piped = isinstance(source, bytes)
-        return subprocess.run(
-            ["vmm", "image", "import", "-" if piped else source, name],
-            input=source if piped else b"",
-            env={**os.environ, "VMM_HOME": str(self.home)},
-            capture_output=True,
-            check=False,
-            **options,
-        )
-
-    def load(self, source):
-        result = self.run(source)
-        assert (result.returncode, result.stdout) == (0, b"test\n"), result.stderr
-        (layer,) = (path for path in (self.home / "layers").iterdir() if not path.suffix)
-        return Image(layer)
-
-    def files(self, folder):
-        return sorted((self.home / folder).glob("*"))
-
-    def refusal(self, source, **options):
-        """The one line of an import that must fail and leave the store as it was."""
-        folders = ("images", "manifests", "layers")
-        before = [self.files(folder) for folder in folders]
-        result = self.run(source, **options)
-        assert (result.returncode, result.stdout) == (125, b""), result.stderr
-        assert [self.files(folder) for folder in folders] == before
-        lines = result.stderr.decode().splitlines()
-        (line,) = (line for line in lines if not line.startswith("vmm: importing:"))
-        return line
 
 
 @pytest.fixture
@@ -381,8 +274,10 @@ BAD_SOURCES = {
     "cut in a header": (GOOD_TAR[: 512 + 51200 + 100], "truncated"),
     "cut between entries": (GOOD_TAR[: 512 + 51200], "truncated"),
     "bad header": (GOOD_TAR[: 512 + 51200] + b"?" * 2048, "damaged"),
-    "oci": (tar_of(file(f"blobs/sha256/{DIGEST}"), file("oci-layout")), "docker export"),
-    "docker save": (tar_of(file(f"{DIGEST}/layer.tar"), file("manifest.json")), "docker export"),
+    "layers after other files": (
+        tar_of(file("README"), file(f"blobs/sha256/{DIGEST}"), file("oci-layout")),
+        "import the directory",
+    ),
     "link loop": (tar_of(symlink("a", "b"), symlink("b", "a"), file("a/x")), "loop"),
     "link to a file": (tar_of(file("f"), symlink("a", "f"), file("a/x")), "not lead to a dir"),
     "dangling hard link": (tar_of(hard_link("a", "b")), "missing"),

@@ -6,7 +6,7 @@
 
 #include <sys/stat.h>
 
-#include "tools/image/content.h"
+#include "tools/image/file_writer.h"
 
 #define DOT_ENTRIES_BYTES (EXT2_DIR_REC_LEN(1) + EXT2_DIR_REC_LEN(2))
 
@@ -34,24 +34,24 @@ static void add_index_root(ext2_filsys fs, char *block)
 	first->block = htole32(1);
 }
 
-static errcode_t write_first_blocks(struct content *content, ext2_ino_t parent, bool indexed)
+static errcode_t write_first_blocks(struct file_writer *writer, ext2_ino_t parent, bool indexed)
 {
-	ext2_filsys fs = content->volume->fs;
+	ext2_filsys fs = writer->volume->fs;
 	char *head = NULL, *leaf = NULL;
-	errcode_t code = ext2fs_new_dir_block(fs, content->ino, parent, &head);
+	errcode_t code = ext2fs_new_dir_block(fs, writer->ino, parent, &head);
 
 	if (!code && indexed) {
-		content->inode.i_flags |= EXT2_INDEX_FL;
+		writer->inode.i_flags |= EXT2_INDEX_FL;
 		add_index_root(fs, head);
 		code = ext2fs_new_dir_block(fs, 0, 0, &leaf);
 	}
 	if (!code)
-		code = content_write(content, 0, head, BLOCK_BYTES);
+		code = file_writer_put(writer, 0, head, BLOCK_BYTES);
 	if (!code && leaf)
-		code = content_write(content, BLOCK_BYTES, leaf, BLOCK_BYTES);
+		code = file_writer_put(writer, BLOCK_BYTES, leaf, BLOCK_BYTES);
 	ext2fs_free_mem(&head);
 	ext2fs_free_mem(&leaf);
-	return code ?: content_finish(content, content->position);
+	return code ?: file_writer_finish(writer, writer->position);
 }
 
 errcode_t directory_begin(struct volume *volume, ext2_ino_t ino, ext2_ino_t parent,
@@ -59,14 +59,14 @@ errcode_t directory_begin(struct volume *volume, ext2_ino_t ino, ext2_ino_t pare
 {
 	bool indexed = DOT_ENTRIES_BYTES + plan->name_bytes > BLOCK_BYTES;
 	unsigned links = 2 + plan->subdirectories;
-	struct content content;
-	errcode_t code = content_init(&content, volume, ino);
+	struct file_writer writer;
+	errcode_t code = file_writer_init(&writer, volume, ino);
 
 	/* With dir_nlink, 1 stands for too many to count. */
-	content.inode.i_links_count = links > EXT2_LINK_MAX ? 1 : (uint16_t)links;
+	writer.inode.i_links_count = links > EXT2_LINK_MAX ? 1 : (uint16_t)links;
 	if (!code)
-		code = write_first_blocks(&content, parent, indexed);
-	content_fini(&content);
+		code = write_first_blocks(&writer, parent, indexed);
+	file_writer_fini(&writer);
 	return code ?: volume_write_batch(volume);
 }
 

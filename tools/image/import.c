@@ -4,23 +4,30 @@
 
 #include "tools/image/arch.h"
 #include "tools/image/bounds.h"
-#include "tools/image/content.h"
+#include "tools/image/compact.h"
+#include "tools/image/file_writer.h"
 #include "tools/image/tree.h"
 #include "tools/image/xattrs.h"
+#include "vmm/base/fd.h"
 #include "vmm/base/progress.h"
 #include "vmm/base/text.h"
+#include "vmm/client/image.h"
 
 /* Linux's device numbers have 12 and 20 bits. */
 #define MAX_MAJOR 0xfffU
 #define MAX_MINOR 0xfffffU
 #define SHA256_HEX_DIGITS 64
+#define WHITEOUT_PREFIX ".wh."
+#define OPAQUE_WHITEOUT ".wh..wh..opq"
 
 struct import {
+	struct image_draft draft;
 	struct volume volume;
 	struct tree tree;
 	struct progress progress;
 	struct arch_votes arch_votes;
 	uint64_t bytes_declared, bytes_copied;
+	uint64_t input_bytes, input_bytes_done; /* in all, if known; in finished layers */
 	bool has_digest_names;
 };
 
@@ -29,11 +36,12 @@ static void show_progress(struct import *import, const struct source *source)
 	if (!progress_is_due(&import->progress))
 		return;
 
-	int percent = source_percent(source);
+	uint64_t done = import->input_bytes_done + tape_bytes_read(&source->tape);
 	char share[16] = "";
 
-	if (percent >= 0)
-		snprintf(share, sizeof(share), " (%d%%)", percent);
+	if (import->input_bytes)
+		snprintf(share, sizeof(share), " (%d%%)",
+			 (int)min_u64(100, done * 100 / import->input_bytes));
 	progress_show(&import->progress, "importing: %u files, %s%s", import->tree.names_made,
 		      format_size(import->bytes_copied).text, share);
 }
@@ -57,7 +65,7 @@ static int admit_data(struct import *import, struct archive_entry *entry, struct
 	return 0;
 }
 
-static int stream_data(struct import *import, struct source *source, struct content *content,
+static int stream_data(struct import *import, struct source *source, struct file_writer *writer,
 		       struct err *err)
 {
 	struct archive_entry *entry = source->entry;
@@ -68,30 +76,30 @@ static int stream_data(struct import *import, struct source *source, struct cont
 	while ((rc = source_read(source, &data, &offset, err)) > 0) {
 		if (data.len == 0)
 			continue;
-		if (offset < content->position || !range_fits(offset, data.len, size))
+		if (offset < writer->position || !range_fits(offset, data.len, size))
 			return err_set(err, EILSEQ, "its data does not match its header");
 		if (offset == 0 && (archive_entry_perm(entry) & 0111))
 			arch_vote(&import->arch_votes, archive_entry_pathname(entry), data);
-		rc = volume_result(content_write(content, offset, data.data, data.len), err);
+		rc = volume_result(file_writer_put(writer, offset, data.data, data.len), err);
 		if (rc < 0)
 			return rc;
 		import->bytes_copied += data.len;
 		show_progress(import, source);
 	}
-	return rc < 0 ? rc : volume_result(content_finish(content, size), err);
+	return rc < 0 ? rc : volume_result(file_writer_finish(writer, size), err);
 }
 
 static int copy_data(struct import *import, struct source *source, ext2_ino_t ino, struct err *err)
 {
-	struct content content;
+	struct file_writer writer;
 	int rc = admit_data(import, source->entry, err);
 
 	if (rc < 0)
 		return rc;
-	rc = volume_result(content_init(&content, &import->volume, ino), err);
+	rc = volume_result(file_writer_init(&writer, &import->volume, ino), err);
 	if (rc == 0)
-		rc = stream_data(import, source, &content, err);
-	content_fini(&content);
+		rc = stream_data(import, source, &writer, err);
+	file_writer_fini(&writer);
 	return rc;
 }
 
@@ -162,11 +170,55 @@ static int copy_entry(struct import *import, struct source *source, const char *
 	return rc;
 }
 
-/* Whether `path` is one of the ways in which container tools name a layer by its hash. */
-static bool is_digest_name(const char *path)
+/* The first component of `path` that is a whiteout, and what follows it; or NULL. */
+static const char *find_whiteout(const char *path)
+{
+	if (strncmp(path, WHITEOUT_PREFIX, strlen(WHITEOUT_PREFIX)) == 0)
+		return path;
+	path = strstr(path, "/" WHITEOUT_PREFIX);
+	return path ? path + 1 : NULL;
+}
+
+static int apply_whiteout(struct tree *tree, const char *path, const char *whiteout,
+			  struct err *err)
+{
+	int len = (int)strcspn(whiteout, "/"), prefix_len = strlen(WHITEOUT_PREFIX);
+	bool is_opaque = len == strlen(OPAQUE_WHITEOUT) && !strncmp(whiteout, OPAQUE_WHITEOUT, len);
+	SCOPED_BUF hidden = {0};
+
+	if (len - prefix_len <= 2 && (int)strspn(whiteout + prefix_len, ".") == len - prefix_len)
+		return err_set(err, EINVAL, "it is a whiteout that names no file");
+	buf_printf(&hidden, "%.*s%.*s", (int)(whiteout - path), path,
+		   is_opaque ? 1 : len - prefix_len, is_opaque ? "." : whiteout + prefix_len);
+	if (hidden.failed)
+		return err_set(err, ENOMEM, "out of memory");
+	return tree_hide_lower(tree, (const char *)hidden.data, err);
+}
+
+/* OCI image specification, "Image Layer Filesystem Changeset". */
+static int apply_change(struct import *import, struct source *source, const char *path,
+			struct err *err)
+{
+	struct archive_entry *entry = source->entry;
+	const char *whiteout = find_whiteout(path), *target = archive_entry_hardlink(entry);
+	const char *linked_whiteout = target ? find_whiteout(target) : NULL;
+
+	if (whiteout)
+		return admit_data(import, entry, err)
+			       ?: apply_whiteout(&import->tree, path, whiteout, err);
+	/* A builder that links equal files may link an empty one to a whiteout. */
+	if (linked_whiteout && !strchr(linked_whiteout, '/')) {
+		archive_entry_set_hardlink(entry, NULL);
+		archive_entry_set_filetype(entry, AE_IFREG);
+	}
+	return copy_entry(import, source, path, err);
+}
+
+bool is_digest_name(const char *path)
 {
 	path += strspn(path, "./");
 	return strncmp(path, "blobs/sha", strlen("blobs/sha")) == 0 ||
+	       strncmp(path, "sha256:", strlen("sha256:")) == 0 ||
 	       strspn(path, "0123456789abcdef") == SHA256_HEX_DIGITS;
 }
 
@@ -180,7 +232,7 @@ static int copy_entries(struct import *import, struct source *source, struct err
 		if (!path)
 			return err_set(err, EILSEQ, "the archive is damaged: an entry has no name");
 		import->has_digest_names |= is_digest_name(path);
-		rc = copy_entry(import, source, path, err);
+		rc = (source->is_layer ? apply_change : copy_entry)(import, source, path, err);
 		if (rc < 0)
 			return rc == -ENOSPC ? rc : err_wrap(err, rc, "%.200s", path);
 		show_progress(import, source);
@@ -197,31 +249,86 @@ static int check_is_root(const struct import *import, struct err *err)
 	if (import->has_digest_names &&
 	    (tree_root_has(tree, "oci-layout") || tree_root_has(tree, "manifest.json")))
 		return err_set(err, EMEDIUMTYPE,
-			       "it is an OCI or `docker save` archive of layers (give a root tar, "
-			       "such as `docker export` writes)");
+			       "it is an archive of layers that starts with other files (unpack "
+			       "it, and import the directory)");
 	return 0;
 }
 
-int import_root(struct source *source, int fd, const char **arch, struct err *err)
+/* Call import_fini whatever the result. */
+static int import_init(struct import *import, struct store *store, const char *name,
+		       struct err *err)
 {
-	struct import import = {0};
-	int rc = volume_init(&import.volume, fd, err);
+	*import = (struct import){.progress = progress_begin()};
 
-	import.progress = progress_begin();
-	if (rc == 0)
-		rc = tree_init(&import.tree, &import.volume, err);
-	if (rc == 0)
-		rc = copy_entries(&import, source, err);
-	if (rc == 0)
-		rc = check_is_root(&import, err);
-	if (rc == 0)
-		rc = tree_write(&import.tree, err);
-	if (rc == 0)
-		rc = volume_finish(&import.volume, err);
-	*arch = arch_winner(&import.arch_votes);
+	int rc = image_draft_begin(store, name, &import->draft, err);
+	rc = rc ?: volume_init(&import->volume, import->draft.fd, err);
+	return rc ?: tree_init(&import->tree, &import->volume, err);
+}
 
-	progress_end(&import.progress);
-	tree_fini(&import.tree);
-	volume_fini(&import.volume);
+static int import_publish(struct import *import, struct store *store, const char *name,
+			  const char *arch, struct slice config, struct err *err)
+{
+	int rc = tree_write(&import->tree, err);
+
+	rc = rc ?: volume_result(compact_volume(&import->volume), err);
+	rc = rc ?: volume_finish(&import->volume, err);
+	volume_fini(&import->volume);
+	return rc ?: image_publish(store, &import->draft, name, arch, config, err);
+}
+
+static void import_fini(struct import *import)
+{
+	progress_end(&import->progress);
+	tree_fini(&import->tree);
+	volume_fini(&import->volume);
+	image_draft_abandon(&import->draft);
+}
+
+int import_root(struct store *store, const char *name, struct source *source, struct err *err)
+{
+	struct import import;
+	int rc = import_init(&import, store, name, err);
+
+	import.input_bytes = source->tape.input_bytes;
+	rc = rc ?: copy_entries(&import, source, err);
+	rc = rc ?: check_is_root(&import, err);
+	if (rc == 0)
+		rc = import_publish(&import, store, name, arch_winner(&import.arch_votes),
+				    (struct slice){0}, err);
+	import_fini(&import);
+	return rc;
+}
+
+static int stack_layer(struct import *import, const struct oci_descriptor *layer,
+		       const struct oci_blobs *blobs, struct err *err)
+{
+	SCOPED_FD fd = blobs->open(blobs->context, layer, err);
+	struct source source;
+
+	if (fd < 0)
+		return fd;
+	int rc = source_open_layer(&source, fd, layer, err) ?: copy_entries(import, &source, err);
+	if (rc == -EILSEQ)
+		rc = source_check_digest(&source, err) ?: rc;
+	source_close(&source);
+	import->input_bytes_done += layer->size;
+	return rc ?: tree_end_layer(&import->tree, err);
+}
+
+int oci_import(struct store *store, const char *name, const struct oci_image *image,
+	       const struct oci_blobs *blobs, struct err *err)
+{
+	struct import import;
+	int rc = import_init(&import, store, name, err);
+
+	for (size_t i = 0; i < image->layer_count; i++)
+		import.input_bytes += image->layers[i].size;
+	for (size_t i = 0; rc == 0 && i < image->layer_count; i++) {
+		rc = stack_layer(&import, &image->layers[i], blobs, err);
+		if (rc < 0)
+			rc = err_wrap(err, rc, "layer %zu of %zu", i + 1, image->layer_count);
+	}
+	rc = rc ?: import_publish(&import, store, name, HOST_ARCH, buf_slice(&image->config), err);
+	import_fini(&import);
 	return rc;
 }

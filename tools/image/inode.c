@@ -73,9 +73,10 @@ errcode_t inode_create(struct volume *volume, const struct inode_spec *spec, ext
 	union inode_slot slot = {.bytes = {0}};
 
 	/* The search starts in the group of the inode that it is given. */
-	errcode_t code = ext2fs_new_inode(fs, volume->highest_inode, (int)spec->mode, NULL, ino);
+	errcode_t code = ext2fs_new_inode(fs, volume->inode_goal, (int)spec->mode, NULL, ino);
 	if (code)
 		return code;
+	volume->inode_goal = *ino;
 	volume->highest_inode = max_u64(volume->highest_inode, *ino);
 
 	if (S_ISLNK(spec->mode))
@@ -136,5 +137,6 @@ errcode_t inode_free(struct volume *volume, ext2_ino_t ino)
 	ext2fs_inode_alloc_stats2(fs, ino, -1, S_ISDIR(inode.i_mode));
 	/* Later files fill the gap, so the image grows only by what it keeps. */
 	volume->block_goal = 0;
+	volume->inode_goal = min_u64(volume->inode_goal, ino);
 	return ext2fs_write_inode_full(fs, ino, &blank.base, sizeof(blank));
 }

@@ -1,8 +1,6 @@
 /* Finds this host's image below an index or a manifest. */
 #include "tools/image/oci.h"
 
-#include <unistd.h>
-
 #include "tools/image/oci_json.h"
 #include "vmm/base/fd.h"
 
@@ -25,17 +23,10 @@ static int read_blob(const struct oci_blobs *blobs, const struct oci_descriptor 
 
 	if (fd < 0)
 		return fd;
-	if (!buf_reserve(text, blob->size + 1))
-		return err_set(err, ENOMEM, "out of memory");
-	while (text->len < blob->size) {
-		ssize_t len = read(fd, text->data + text->len, blob->size - text->len);
 
-		if (len < 0)
-			return err_sys(err, errno, "cannot read %s", blob->digest.text);
-		if (len == 0)
-			return err_set(err, EBADMSG, "%s is truncated", blob->digest.text);
-		text->len += (size_t)len;
-	}
+	int rc = oci_read_json(fd, blob->size, text, err);
+	if (rc < 0)
+		return err_wrap(err, rc, "%s", blob->digest.text);
 	return digest_verify(&blob->digest, buf_slice(text), err);
 }
 
@@ -145,22 +136,29 @@ static int resolve_document(struct search *search, const json_t *document)
 	return rc;
 }
 
-int oci_resolve(const struct oci_blobs *blobs, struct slice document, struct oci_image *image,
-		struct err *err)
+int oci_resolve_json(const struct oci_blobs *blobs, const json_t *document, struct oci_image *image,
+		     struct err *err)
 {
 	struct search search = {.blobs = blobs, .image = image, .err = err};
-	json_auto_t *root = NULL;
-	int rc = oci_check_size(OCI_MANIFEST, document.len, err);
+	int rc = resolve_document(&search, document);
 
-	rc = rc ?: digest_of(document, &image->digest, err);
-	rc = rc ?: oci_json_parse(document, &root, err);
-	rc = rc ?: resolve_document(&search, root);
 	if (rc == -ENOEXEC && search.other_platforms.len)
 		rc = oci_platform_error(&search.other_platforms, err);
 	else if (rc == -ENOEXEC)
 		rc = err_set(err, ENOENT, "its index lists no image");
 	buf_free(&search.other_platforms);
 	return rc;
+}
+
+int oci_resolve(const struct oci_blobs *blobs, struct slice document, struct oci_image *image,
+		struct err *err)
+{
+	json_auto_t *root = NULL;
+	int rc = oci_check_size(OCI_MANIFEST, document.len, err);
+
+	rc = rc ?: digest_of(document, &image->digest, err);
+	rc = rc ?: oci_json_parse(document, &root, err);
+	return rc ?: oci_resolve_json(blobs, root, image, err);
 }
 
 void oci_image_fini(struct oci_image *image)

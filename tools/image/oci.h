@@ -6,6 +6,8 @@
  */
 #pragma once
 
+#include <jansson.h>
+
 #include "snapshot/store.h"
 #include "tools/image/bounds.h"
 #include "tools/image/digest.h"
@@ -47,6 +49,9 @@ struct oci_image {
  */
 MUST_CHECK int oci_resolve(const struct oci_blobs *blobs, struct slice document,
 			   struct oci_image *image, struct err *err);
+/* The same for an index that is already parsed. */
+MUST_CHECK int oci_resolve_json(const struct oci_blobs *blobs, const json_t *document,
+				struct oci_image *image, struct err *err);
 void oci_image_fini(struct oci_image *image);
 
 /*

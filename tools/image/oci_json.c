@@ -1,10 +1,28 @@
 #include "tools/image/oci_json.h"
 
+#include <unistd.h>
+
 #include "snapshot/image_config.h"
 #include "tools/image/arch.h"
 #include "vmm/base/text.h"
 
 #define MAX_LIST_BYTES 400
+
+int oci_read_json(int fd, uint64_t size, struct buf *text, struct err *err)
+{
+	if (!buf_reserve(text, size + 1))
+		return err_set(err, ENOMEM, "out of memory");
+	while (text->len < size) {
+		ssize_t len = read(fd, text->data + text->len, size - text->len);
+
+		if (len < 0)
+			return err_sys(err, errno, "cannot read it");
+		if (len == 0)
+			return err_set(err, EBADMSG, "it is truncated");
+		text->len += (size_t)len;
+	}
+	return 0;
+}
 
 int oci_json_parse(struct slice text, json_t **root, struct err *err)
 {

@@ -1,10 +1,10 @@
 /* The parts of a container image's JSON documents, all of them untrusted. */
 #pragma once
 
-#include <jansson.h>
-
 #include "tools/image/oci.h"
 
+/* Reads the next `size` bytes, which oci_check_size has passed, into the empty `text`. */
+MUST_CHECK int oci_read_json(int fd, uint64_t size, struct buf *text, struct err *err);
 /* The caller owns *root. */
 MUST_CHECK int oci_json_parse(struct slice text, json_t **root, struct err *err);
 /* NULL unless `object` has such a member and it is a string. */

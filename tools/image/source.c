@@ -1,12 +1,9 @@
 #include "tools/image/source.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
 #include <unistd.h>
 
-#include "vmm/base/fd.h"
+#include "vmm/base/text.h"
 
-#define READ_BYTES (256 * KIB)
 #define TAR_BLOCK_BYTES 512
 #define MAX_PADDING_BYTES (64 * MIB)
 
@@ -19,6 +16,10 @@ static int read_error(const struct source *source, struct err *err)
 {
 	int cause = archive_errno(source->archive);
 
+	if (source->tape_failure) {
+		*err = source->tape_err;
+		return source->tape_failure;
+	}
 	/* libarchive gives EILSEQ, EINVAL or no errno for what it cannot parse. */
 	if (cause > 0 && cause != EILSEQ && cause != EINVAL)
 		return err_sys(err, cause, "%.300s", library_message(source));
@@ -28,66 +29,89 @@ static int read_error(const struct source *source, struct err *err)
 		       library_message(source));
 }
 
-/*
- * zlib takes gzip off, and passes anything else through. libarchive's own gzip filter ignores the
- * checksum, and would import damaged files without a word.
- */
-static la_ssize_t read_stream(struct archive *archive, void *context, const void **data)
+static la_ssize_t read_tape(struct archive *archive, void *context, const void **data)
 {
+	static const uint8_t zeros[TAR_BLOCK_BYTES];
 	struct source *source = context;
-	int len = gzread(source->stream, source->buffer, READ_BYTES), status;
+	struct slice chunk;
+	int rc = tape_next(&source->tape, &chunk, &source->tape_err);
 
-	gzerror(source->stream, &status);
-	if (status == Z_ERRNO)
-		archive_set_error(archive, errno, "cannot read it");
-	else if (status != Z_OK)
-		archive_set_error(archive, EINVAL, "bad gzip data");
-	*data = source->buffer;
-	return status == Z_OK ? len : ARCHIVE_FATAL;
+	(void)archive;
+	if (rc < 0) {
+		source->tape_failure = rc;
+		return ARCHIVE_FATAL;
+	}
+	/* `umoci insert` ends a layer with the last byte of its last file. */
+	if (rc == 0 && source->is_layer && !source->is_padded) {
+		chunk = (struct slice){zeros, -source->tape.position % TAR_BLOCK_BYTES};
+		source->is_padded = true;
+	}
+	*data = chunk.data;
+	return (la_ssize_t)chunk.len;
 }
 
-/* Takes *fd. */
-static int open_tar(struct source *source, int *fd, const struct stat *status, struct err *err)
+static la_int64_t skip_tape(struct archive *archive, void *context, la_int64_t len)
 {
-	if (isatty(*fd))
-		return err_set(err, EINVAL, "it is a terminal (pipe a tar in, or name a file)");
+	struct source *source = context;
 
+	(void)archive;
+	return (la_int64_t)tape_skip(&source->tape, (uint64_t)len);
+}
+
+static int start_tar(struct source *source, struct err *err)
+{
 	struct archive *archive = source->archive = archive_read_new();
-	source->buffer = malloc(READ_BYTES);
-	if (!archive || !source->buffer || !(source->stream = gzdopen(*fd, "r")))
-		return err_set(err, ENOMEM, "out of memory");
-	fd_take(fd);
-	/* zlib copies nothing for a read of at least twice its buffer. */
-	gzbuffer(source->stream, READ_BYTES / 4);
-	if (S_ISREG(status->st_mode))
-		source->file_bytes = (uint64_t)status->st_size;
 
-	archive_read_support_filter_xz(archive);
-	archive_read_support_filter_zstd(archive);
-	archive_read_support_filter_bzip2(archive);
+	if (!archive || !source->entry)
+		return err_set(err, ENOMEM, "out of memory");
 	archive_read_support_format_tar(archive);
 	archive_read_support_format_empty(archive);
-	if (archive_read_open(archive, source, NULL, read_stream, NULL) == ARCHIVE_OK)
+	if (archive_read_open2(archive, source, NULL, read_tape, skip_tape, NULL) == ARCHIVE_OK)
 		return 0;
-	if (archive_errno(archive) != EILSEQ)
+	if (source->tape_failure || archive_errno(archive) != EILSEQ)
 		return read_error(source, err);
 	return err_set(err, EILSEQ,
 		       "it is not a tar archive (give a directory, or a tar that is plain or "
 		       "compressed with gzip, xz, zstd or bzip2)");
 }
 
-static int open_directory(struct source *source, const char *path, const struct stat *status,
-			  struct err *err)
+int source_open_tar(struct source *source, int fd, int spool_fd, struct err *err)
+{
+	*source = (struct source){.entry = archive_entry_new()};
+	if (isatty(fd))
+		return err_set(err, EINVAL, "it is a terminal (pipe a tar in, or name a file)");
+	return tape_open(&source->tape, fd, spool_fd, err) ?: start_tar(source, err);
+}
+
+int source_open_layer(struct source *source, int fd, const struct oci_descriptor *layer,
+		      struct err *err)
+{
+	*source = (struct source){.entry = archive_entry_new(), .is_layer = true};
+	return tape_open_layer(&source->tape, fd, layer, err) ?: start_tar(source, err);
+}
+
+int source_rewind(struct source *source, struct err *err)
+{
+	archive_read_free(source->archive);
+	tape_rewind(&source->tape);
+	return start_tar(source, err);
+}
+
+int source_open_directory(struct source *source, const char *path, struct err *err)
 {
 	SCOPED_BUF root = {0};
+	struct stat status;
 
+	*source = (struct source){.entry = archive_entry_new()};
+	if (stat(path, &status) < 0)
+		return err_sys(err, errno, "cannot open it");
 	/* The dot follows `path` if it is a symbolic link, though no other link is followed. */
 	buf_printf(&root, "%s/.", path);
 	source->prefix_len = root.len;
-	source->owned_by_user = status->st_uid == geteuid() && geteuid() != 0;
+	source->owned_by_user = status.st_uid == geteuid() && geteuid() != 0;
 	source->archive = archive_read_disk_new();
 	source->links = archive_entry_linkresolver_new();
-	if (root.failed || !source->archive || !source->links)
+	if (root.failed || !source->entry || !source->archive || !source->links)
 		return err_set(err, ENOMEM, "out of memory");
 
 	archive_entry_linkresolver_set_strategy(source->links, ARCHIVE_FORMAT_TAR);
@@ -99,46 +123,65 @@ static int open_directory(struct source *source, const char *path, const struct 
 	return 0;
 }
 
-int source_open(struct source *source, const char *path, struct err *err)
-{
-	bool is_stdin = strcmp(path, "-") == 0;
-	struct stat status;
-
-	*source = (struct source){.entry = archive_entry_new()};
-	SCOPED_FD fd = is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-				: open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-	if (fd < 0 || fstat(fd, &status) < 0)
-		return err_sys(err, errno, "cannot open it");
-	if (!source->entry)
-		return err_set(err, ENOMEM, "out of memory");
-	if (S_ISDIR(status.st_mode) && !is_stdin)
-		return open_directory(source, path, &status, err);
-	return open_tar(source, &fd, &status, err);
-}
-
 void source_close(struct source *source)
 {
 	archive_entry_linkresolver_free(source->links);
 	archive_entry_free(source->entry);
 	archive_read_free(source->archive);
-	if (source->stream)
-		gzclose(source->stream);
-	free(source->buffer);
+	tape_close(&source->tape);
+}
+
+/* Returns 0 at the end of the tape, or 1 if that is more than `limit` bytes away. */
+static int drain(struct tape *tape, uint64_t limit, struct err *err)
+{
+	uint64_t start = tape->position;
+	struct slice chunk;
+	int rc = tape->stream ? 1 : 0;
+
+	while (rc > 0 && tape->position - start <= limit)
+		rc = tape_next(tape, &chunk, err);
+	return rc;
+}
+
+int source_check_digest(struct source *source, struct err *err)
+{
+	struct err verdict;
+
+	if (drain(&source->tape, IMAGE_MAX_DATA_BYTES, &verdict) != -EBADMSG)
+		return 0;
+	*err = verdict;
+	return -EBADMSG;
+}
+
+/* A layer needs no end marker, since its digest shows that it is whole. */
+static int end_layer(struct source *source, struct err *err)
+{
+	int rc = drain(&source->tape, MAX_PADDING_BYTES, err);
+
+	if (rc > 0)
+		return err_set(err, EFBIG, "what follows its end exceeds the limit of %s",
+			       format_size(MAX_PADDING_BYTES).text);
+	if (rc == 0 && source->data_end > source->tape.position)
+		return err_set(err, EILSEQ, "the archive is truncated inside its last file");
+	return rc;
 }
 
 static int end_tar(struct source *source, struct err *err)
 {
 	int64_t end = archive_filter_bytes(source->archive, 0);
-	const void *padding;
-	la_ssize_t len = 1;
 
 	/* libarchive accepts a tar that stops between two entries, without the closing zeros. */
 	if (end > 0 && end - archive_read_header_position(source->archive) < TAR_BLOCK_BYTES)
 		return err_set(err, EILSEQ, "the archive is truncated: it has no end marker");
+
 	/* Reaches gzip's checksum, and spares the writer of a pipe its SIGPIPE. */
-	for (uint64_t total = 0; len > 0 && total < MAX_PADDING_BYTES; total += READ_BYTES)
-		len = read_stream(source->archive, source, &padding);
-	return len < 0 ? read_error(source, err) : 0;
+	int rc = drain(&source->tape, MAX_PADDING_BYTES, err);
+	return rc < 0 ? rc : 0;
+}
+
+uint64_t source_data_position(const struct source *source)
+{
+	return (uint64_t)archive_filter_bytes(source->archive, 0);
 }
 
 static int next_in_tar(struct source *source, struct err *err)
@@ -146,7 +189,10 @@ static int next_in_tar(struct source *source, struct err *err)
 	int status = archive_read_next_header2(source->archive, source->entry);
 
 	if (status == ARCHIVE_EOF)
-		return end_tar(source, err);
+		return source->is_layer ? end_layer(source, err) : end_tar(source, err);
+	source->data_end = source_data_position(source);
+	if (archive_entry_sparse_count(source->entry) == 0)
+		source->data_end += (uint64_t)archive_entry_size(source->entry);
 	/*
 	 * We stay in the C locale, where libarchive fails to convert a name that is not ASCII and
 	 * hands over its bytes. In a UTF-8 locale it would normalise them.
@@ -229,11 +275,4 @@ int source_read(struct source *source, struct slice *data, uint64_t *offset, str
 	data->data = bytes;
 	*offset = (uint64_t)position;
 	return 1;
-}
-
-int source_percent(const struct source *source)
-{
-	if (source->file_bytes == 0)
-		return -1;
-	return (int)min_u64(100, (uint64_t)gzoffset(source->stream) * 100 / source->file_bytes);
 }

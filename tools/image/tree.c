@@ -5,31 +5,14 @@
 #include <sys/stat.h>
 
 #include "tools/image/bounds.h"
-#include "tools/image/directory.h"
-
-/* An inode. Its names own it together. */
-struct node {
-	ext2_ino_t ino;
-	mode_t type;
-	unsigned names;
-
-	/* Of a directory. */
-	unsigned depth;
-	struct node *parent;
-	void *children; /* a tsearch tree of name texts: balanced, whatever the input */
-};
-
-struct name {
-	struct node *node; /* NULL while a hard link awaits its target */
-	char *awaited_target;
-	char text[];
-};
+#include "tools/image/tree_nodes.h"
+#include "vmm/base/buf.h"
 
 /* A path being resolved: the directory reached, and the component to be found in it. */
 struct walk {
 	struct tree *tree;
 	struct err *err;
-	bool make_parents;
+	bool make_parents, lower_links_only;
 	unsigned hops;
 	struct node *directory;
 	char component[IMAGE_MAX_NAME_BYTES + 1]; /* empty for the directory itself */
@@ -38,12 +21,6 @@ struct walk {
 static int compare_text(const void *a, const void *b)
 {
 	return strcmp(a, b);
-}
-
-/* A node of a tsearch tree starts with its key. */
-static struct name *name_at(const void *search_node)
-{
-	return CONTAINER_OF(*(char *const *)search_node, struct name, text);
 }
 
 static struct name *find_name(const struct node *directory, const char *text)
@@ -85,6 +62,22 @@ static errcode_t clear_name(struct volume *volume, struct name *name)
 	return node ? release_node(volume, node) : 0;
 }
 
+static int count_name(struct tree *tree, struct err *err)
+{
+	if (++tree->names_made > IMAGE_MAX_NAMES)
+		return err_set(err, EFBIG, "the image exceeds the limit of %u files",
+			       IMAGE_MAX_NAMES);
+	return 0;
+}
+
+/* Marks a directory and those above it as holding something of the current layer. */
+static void mark_in_use(const struct tree *tree, const struct node *directory)
+{
+	for (; directory->name && directory->name->layer != tree->layer;
+	     directory = directory->parent)
+		directory->name->layer = tree->layer;
+}
+
 /* Finds or makes the name that the walk has reached, and leaves it naming nothing. */
 static int claim_name(struct walk *walk, struct name **claimed)
 {
@@ -96,9 +89,8 @@ static int claim_name(struct walk *walk, struct name **claimed)
 	if (walk->directory->depth >= IMAGE_MAX_DEPTH)
 		return err_set(walk->err, ENAMETOOLONG,
 			       "it lies deeper than the limit of %u levels", IMAGE_MAX_DEPTH);
-	if (++walk->tree->names_made > IMAGE_MAX_NAMES)
-		return err_set(walk->err, EFBIG, "the image exceeds the limit of %u files",
-			       IMAGE_MAX_NAMES);
+	if (count_name(walk->tree, walk->err) < 0)
+		return -EFBIG;
 	if (!name) {
 		name = calloc(1, sizeof(*name) + size);
 		if (!name || !tsearch(memcpy(name->text, walk->component, size),
@@ -107,6 +99,8 @@ static int claim_name(struct walk *walk, struct name **claimed)
 			return err_set(walk->err, ENOMEM, "out of memory");
 		}
 	}
+	name->layer = walk->tree->layer;
+	mark_in_use(walk->tree, walk->directory);
 	*claimed = name;
 	return volume_result(clear_name(walk->tree->volume, name), walk->err);
 }
@@ -125,7 +119,9 @@ static int make_node(struct walk *walk, const struct inode_spec *spec, struct no
 		.type = spec->mode & S_IFMT,
 		.names = 1,
 		.depth = walk->directory->depth + 1,
+		.cleared_in = walk->tree->layer,
 		.parent = walk->directory,
+		.name = name,
 	};
 	return volume_result(inode_create(walk->tree->volume, spec, &name->node->ino), walk->err);
 }
@@ -155,7 +151,9 @@ static int enter_component(struct walk *walk, bool in_link)
 	struct node *node = name ? name->node : NULL;
 
 	if (node && S_ISLNK(node->type))
-		return follow_link(walk, node);
+		return walk->lower_links_only && name->layer == walk->tree->layer
+			       ? -ENOENT
+			       : follow_link(walk, node);
 	if (!node || !S_ISDIR(node->type)) {
 		if (!walk->make_parents)
 			return -ENOENT;
@@ -227,13 +225,15 @@ int tree_add(struct tree *tree, const char *path, const struct inode_spec *spec,
 		rc = volume_result(inode_reset(tree->volume, node->ino, spec), err);
 	else
 		rc = make_node(&walk, spec, &node);
-	if (rc == 0)
-		*ino = node->ino;
-	return rc;
+	if (rc < 0)
+		return rc;
+	node->described_in = tree->layer;
+	mark_in_use(tree, node);
+	*ino = node->ino;
+	return 0;
 }
 
-/* Counts one more name for the node at `target`, or sets *node to NULL if there is none. */
-static int share_node(struct tree *tree, const char *target, struct node **node, struct err *err)
+int tree_share_node(struct tree *tree, const char *target, struct node **node, struct err *err)
 {
 	struct walk walk = {.tree = tree, .err = err};
 
@@ -270,7 +270,7 @@ int tree_add_hard_link(struct tree *tree, const char *path, const char *target, 
 	struct name *name;
 
 	/* First, because the link may replace its own target, or a directory that holds it. */
-	int rc = share_node(tree, target, &node, err);
+	int rc = tree_share_node(tree, target, &node, err);
 	if (rc == 0)
 		rc = walk_from_root(&walk, path);
 	if (rc == 0)
@@ -281,98 +281,75 @@ int tree_add_hard_link(struct tree *tree, const char *path, const char *target, 
 		return rc;
 	}
 	name->node = node;
+	tree->has_early_links |= !node;
 	if (!node && !(name->awaited_target = strdup(target)))
 		return err_set(err, ENOMEM, "out of memory");
 	return 0;
 }
 
+static void collect_name(const void *search_node, VISIT order, void *list)
+{
+	struct name *name = name_at(search_node);
+
+	if (order == postorder || order == leaf)
+		buf_append(list, (const void *)&name, sizeof(struct name *));
+}
+
+static errcode_t hide_name(struct tree *tree, struct node *directory, struct name *name);
+
+static errcode_t hide_children(struct tree *tree, struct node *directory)
+{
+	SCOPED_BUF list = {0};
+
+	if (directory->cleared_in == tree->layer)
+		return 0;
+	directory->cleared_in = tree->layer;
+	/* A tsearch tree cannot change while it is walked. */
+	twalk_r(directory->children, collect_name, &list);
+
+	struct name **names = (struct name **)list.data;
+	errcode_t code = list.failed ? ENOMEM : 0;
+	for (size_t i = 0; !code && i < list.len / sizeof(struct name *); i++)
+		code = hide_name(tree, directory, names[i]);
+	return code;
+}
+
+/* Leaves what there would be if the whiteout had come first in its layer. */
+static errcode_t hide_name(struct tree *tree, struct node *directory, struct name *name)
+{
+	struct node *node = name->node;
+	errcode_t code = 0;
+
+	if (name->layer != tree->layer) {
+		tdelete(name->text, &directory->children, compare_text);
+		code = clear_name(tree->volume, name);
+		free(name);
+		return code;
+	}
+	if (!node || !S_ISDIR(node->type))
+		return 0;
+	if (node->described_in != tree->layer)
+		code = inode_reset(tree->volume, node->ino, &tree->implied_directory);
+	return code ?: hide_children(tree, node);
+}
+
+int tree_hide_lower(struct tree *tree, const char *path, struct err *err)
+{
+	struct walk walk = {.tree = tree, .err = err, .lower_links_only = true};
+	int rc = count_name(tree, err) ?: walk_from_root(&walk, path);
+
+	if (rc < 0)
+		return rc == -ENOENT ? 0 : rc;
+	if (!walk.component[0])
+		return volume_result(hide_children(tree, walk.directory), err);
+
+	struct name *name = find_name(walk.directory, walk.component);
+	return name ? volume_result(hide_name(tree, walk.directory, name), err) : 0;
+}
+
 bool tree_root_has(const struct tree *tree, const char *name)
 {
 	return find_name(tree->root, name);
-}
-
-/* One pass over the names of a directory, in order, which stops at the first failure. */
-struct pass {
-	struct tree *tree;
-	struct err *err;
-	const struct node *directory;
-	struct directory_plan plan;
-	int (*visit)(struct pass *pass, struct name *name);
-	int rc;
-};
-
-static void visit_in_order(const void *search_node, VISIT order, void *context)
-{
-	struct pass *pass = context;
-
-	if (pass->rc == 0 && (order == postorder || order == leaf))
-		pass->rc = pass->visit(pass, name_at(search_node));
-}
-
-static int run_pass(struct pass *pass, int (*visit)(struct pass *pass, struct name *name))
-{
-	pass->visit = visit;
-	twalk_r(pass->directory->children, visit_in_order, pass);
-	return pass->rc;
-}
-
-static int plan_name(struct pass *pass, struct name *name)
-{
-	if (!name->node) {
-		int rc = share_node(pass->tree, name->awaited_target, &name->node, pass->err);
-
-		if (rc < 0)
-			return err_wrap(pass->err, rc, "%s", name->text);
-		if (!name->node)
-			return err_set(pass->err, ENOENT,
-				       "%s is a hard link to %.200s, which is missing", name->text,
-				       name->awaited_target);
-	}
-	directory_plan_add(&pass->plan, name->text, name->node->type);
-	return 0;
-}
-
-static int write_name(struct pass *pass, struct name *name)
-{
-	return volume_result(directory_add(pass->tree->volume, pass->directory->ino, name->text,
-					   name->node->ino, name->node->type),
-			     pass->err);
-}
-
-static int write_directory(struct tree *tree, const struct node *directory, struct err *err);
-
-static int write_if_directory(struct pass *pass, struct name *name)
-{
-	return S_ISDIR(name->node->type) ? write_directory(pass->tree, name->node, pass->err) : 0;
-}
-
-static int write_directory(struct tree *tree, const struct node *directory, struct err *err)
-{
-	struct pass pass = {.tree = tree, .err = err, .directory = directory};
-	int rc = run_pass(&pass, plan_name);
-
-	if (rc == 0)
-		rc = volume_result(directory_begin(tree->volume, directory->ino,
-						   directory->parent->ino, &pass.plan),
-				   err);
-	if (rc == 0)
-		rc = run_pass(&pass, write_name);
-	return rc < 0 ? rc : run_pass(&pass, write_if_directory);
-}
-
-int tree_write(struct tree *tree, struct err *err)
-{
-	/* e2fsck counts its absence as damage. */
-	if (!tree_root_has(tree, "lost+found")) {
-		struct inode_spec spec = {.mode = S_IFDIR | 0700,
-					  .mtime = tree->implied_directory.mtime};
-		ext2_ino_t ino;
-		int rc = tree_add(tree, "lost+found", &spec, &ino, err);
-
-		if (rc < 0)
-			return rc;
-	}
-	return write_directory(tree, tree->root, err);
 }
 
 int tree_init(struct tree *tree, struct volume *volume, struct err *err)
@@ -382,6 +359,7 @@ int tree_init(struct tree *tree, struct volume *volume, struct err *err)
 	*tree = (struct tree){
 		.volume = volume,
 		.root = root,
+		.layer = 1,
 		.implied_directory = {.mode = S_IFDIR | 0755, .mtime.tv_sec = time(NULL)},
 	};
 	if (!root)

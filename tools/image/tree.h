@@ -13,6 +13,8 @@ struct tree {
 	struct volume *volume;
 	struct node *root;
 	unsigned names_made;
+	uint16_t layer; /* the one being added, from 1 */
+	bool has_early_links;
 	struct inode_spec implied_directory;
 };
 
@@ -26,9 +28,15 @@ void tree_fini(struct tree *tree);
  */
 MUST_CHECK int tree_add(struct tree *tree, const char *path, const struct inode_spec *spec,
 			ext2_ino_t *ino, struct err *err);
-/* The same for a hard link. If `target` is not there yet, it has until tree_write to appear. */
+/* The same for a hard link. If `target` is not there yet, it must appear in this layer. */
 MUST_CHECK int tree_add_hard_link(struct tree *tree, const char *path, const char *target,
 				  struct err *err);
+/*
+ * Removes what earlier layers put at `path` and below it, or only below it if it ends in ".".
+ * What the current layer has put there stays.
+ */
+MUST_CHECK int tree_hide_lower(struct tree *tree, const char *path, struct err *err);
+MUST_CHECK int tree_end_layer(struct tree *tree, struct err *err);
 
 bool tree_root_has(const struct tree *tree, const char *name);
 

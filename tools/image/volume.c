@@ -153,19 +153,18 @@ errcode_t volume_add_block(struct volume *volume, const void *data, blk64_t *blo
 	return code;
 }
 
-/* The block after a group's own metadata. */
-static blk64_t group_data_start(ext2_filsys fs, dgrp_t group)
+blk64_t volume_group_data_start(ext2_filsys fs, dgrp_t group)
 {
 	return ext2fs_inode_table_loc(fs, group) + fs->inode_blocks_per_group;
 }
 
-/* The block after the last one that a file uses. The root directory always has one. */
-static blk64_t data_end(ext2_filsys fs)
+blk64_t volume_data_end(ext2_filsys fs)
 {
 	dgrp_t group = fs->group_desc_count - 1;
 	blk64_t block;
 
-	while (ext2fs_find_first_set_block_bitmap2(fs->block_map, group_data_start(fs, group),
+	while (ext2fs_find_first_set_block_bitmap2(fs->block_map,
+						   volume_group_data_start(fs, group),
 						   ext2fs_group_last_block2(fs, group), &block))
 		group--;
 	block = ext2fs_group_last_block2(fs, group);
@@ -177,14 +176,14 @@ static blk64_t data_end(ext2_filsys fs)
 static blk64_t blocks_needed(const struct volume *volume)
 {
 	ext2_filsys fs = volume->fs;
-	blk64_t blocks = data_end(fs);
+	blk64_t blocks = volume_data_end(fs);
 
 	blocks += min_u64(blocks / 50, KERNEL_RESERVE_BLOCKS) + SPARE_BLOCKS;
 	blocks = min_u64(blocks, LARGEST_BLOCKS);
 
 	dgrp_t last_group = max_u64(ext2fs_group_of_blk2(fs, blocks - 1),
 				    ext2fs_group_of_ino(fs, volume->highest_inode + SPARE_INODES));
-	blocks = max_u64(blocks, group_data_start(fs, last_group) + 1);
+	blocks = max_u64(blocks, volume_group_data_start(fs, last_group) + 1);
 	return round_up(blocks, MIB / BLOCK_BYTES);
 }
 

@@ -19,7 +19,7 @@
 struct volume {
 	ext2_filsys fs;
 	int fd; /* borrowed */
-	ext2_ino_t highest_inode;
+	ext2_ino_t highest_inode, inode_goal;
 	blk64_t block_goal;
 
 	/* Adjacent data blocks that await one write, whichever files they belong to. */
@@ -39,6 +39,10 @@ void volume_fini(struct volume *volume);
 MUST_CHECK errcode_t volume_add_block(struct volume *volume, const void *data, blk64_t *block);
 /* Must come before libext2fs reads or frees a block that volume_add_block gave. */
 MUST_CHECK errcode_t volume_write_batch(struct volume *volume);
+/* The block after a group's own metadata. */
+blk64_t volume_group_data_start(ext2_filsys fs, dgrp_t group);
+/* The block after the last one that a file uses. The directories must have been written. */
+blk64_t volume_data_end(ext2_filsys fs);
 
 /* Turns a result of libext2fs into 0, or a message and a negative errno. */
 MUST_CHECK int volume_result(errcode_t code, struct err *err);
