@@ -15,6 +15,9 @@ $(INSPECT_TESTS): LIBS += $(GATEWAY_LIBS)
 $(BUILD)/unit/test_filters: $(call sanitized,tools/seccomp/lists.c)
 $(BUILD)/unit/test_filters: LIBS += -lseccomp
 
+$(BUILD)/unit/test_registry_names: $(call sanitized,$(addprefix tools/image/,challenge.c origin.c reference.c))
+$(BUILD)/unit/test_registry_names: LIBS += -lcurl
+
 $(BUILD)/unit/%: $(BUILD)/san/tests/unit/%.o $(BUILD)/san/libunit.a
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $(filter %.o,$^) $(filter %.a,$^) -lcmocka $(LIBS) -o $@

@@ -1,7 +1,7 @@
-# `vmm image import` runs bin/vmm-image, so that vmm itself links none of its libraries.
+# `vmm image import` and `pull` run bin/vmm-image, so that vmm itself links none of its libraries.
 
 PROGRAMS += $(BUILD)/bin/vmm-image
 
 $(BUILD)/bin/vmm-image: $(call objects,$(wildcard tools/image/*.c)) $(LIBRARY)
 	@mkdir -p $(@D)
-	$(CC) -pie $(LINK) $(LDFLAGS) $^ -larchive -lext2fs -lcom_err -lcrypto $(LIBS) -o $@
+	$(CC) -pie $(LINK) $(LDFLAGS) $^ -larchive -lext2fs -lcom_err -lcrypto -lcurl $(LIBS) -o $@
