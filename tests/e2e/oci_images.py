@@ -163,15 +163,16 @@ def describe(mode, uid, gid, links, mtime):
 
 def host_tree(root):
     files, inodes = {}, {}
-    for path in [root, *root.rglob("*")]:
-        status = path.lstat()
+    # All at once, before any file is made readable under another name.
+    statuses = {path: path.lstat() for path in [root, *root.rglob("*")]}
+    for path, status in statuses.items():
         name = os.path.normpath(f"/{path.relative_to(root)}")
         mode, inodes[name] = status.st_mode, status.st_ino
         facts = describe(mode, status.st_uid, status.st_gid, status.st_nlink, status[stat.ST_MTIME])
         if stat.S_ISLNK(mode):
             facts["content"] = os.readlink(path)
         elif stat.S_ISREG(mode) or stat.S_ISDIR(mode):
-            path.chmod(mode | 0o700)
+            path.chmod(mode | 0o400)
             names = set(os.listxattr(path)) - {"security.selinux"}
             facts["xattrs"] = {key: os.getxattr(path, key) for key in names}
         elif not stat.S_ISFIFO(mode):
@@ -246,14 +247,18 @@ def image_tree(image):
 
 
 def within_reach(tree):
-    """Without root, umoci can make no owners, devices or attributes other than the user's."""
-    if IS_ROOT:
-        return tree
+    """umoci drops empty attributes, and without root also owners, devices and capabilities."""
     kept = {}
     for path, facts in tree.items():
-        if not path.startswith("/dev/"):
-            names = (key for key in facts["xattrs"] if re.match(r"user\.(?!rootless)", key))
-            kept[path] = facts | {"owner": None, "xattrs": {k: facts["xattrs"][k] for k in names}}
+        attributes = {
+            key: value
+            for key, value in facts["xattrs"].items()
+            if value and (IS_ROOT or re.match(r"user\.(?!rootless)", key))
+        }
+        if IS_ROOT:
+            kept[path] = facts | {"xattrs": attributes}
+        elif not path.startswith("/dev/"):
+            kept[path] = facts | {"xattrs": attributes, "owner": None}
     return kept
 
 

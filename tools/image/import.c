@@ -132,6 +132,7 @@ static int describe_inode(struct archive_entry *entry, struct inode_spec *spec, 
 
 	switch (spec->mode & S_IFMT) {
 	case S_IFLNK:
+		spec->mode = S_IFLNK | 0777; /* as Linux makes every one */
 		return check_link_target(spec->target, err);
 	case S_IFCHR:
 	case S_IFBLK:
