@@ -23,7 +23,7 @@ FILTERS := $(BUILD)/gen/filters.c
 LIBRARY_SOURCES := $(FILTERS) $(filter-out %/main.c,$(wildcard vmm/*/*.c vmm/kvm/$(ARCH)/*.c devices/*.c \
 	devices/*/*.c snapshot/*.c guest/*.c))
 LIBRARY := $(BUILD)/obj/libvmm.a
-LIBS := -luring -ljansson -lz -pthread
+LIBS := -luring -ljansson -lmd -lz -pthread
 
 PROGRAMS := $(BUILD)/bin/vmm $(BUILD)/lib/vmm/agent.cpio
 

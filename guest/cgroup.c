@@ -12,7 +12,7 @@
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
 
-#define PARENT "commands"
+#define PARENT AGENT_COMMANDS_CGROUP
 /* A cgroup with this bit in its id is beside the parent, and not under it. */
 #define EXEMPT (UINT64_C(1) << 63)
 /* The kernel can have no more, and refuses a higher limit. */

@@ -10,6 +10,8 @@
 #include "vmm/base/buf.h"
 #include "vmm/base/err.h"
 
+#define AGENT_COMMANDS_CGROUP "commands"
+
 struct agent_cgroups {
 	int root_fd; /* -1 without a hierarchy */
 	uint64_t memory_ceiling;

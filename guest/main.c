@@ -15,6 +15,7 @@
 #include "guest/identity.h"
 #include "guest/network.h"
 #include "guest/policy.h"
+#include "guest/quiesce.h"
 #include "guest/request.h"
 #include "guest/scope.h"
 #include "guest/server.h"
@@ -147,6 +148,7 @@ static int run(struct err *err)
 		.memory_ceiling = agent_memory_ceiling(),
 		.hooks_deadline_ms = HOOKS_DEADLINE_MS,
 		.wake = wake,
+		.quiesce = agent_quiesce,
 		.environment = &machine.trust.environment,
 		.confine = agent_scope_enter,
 		.ready = announce_ready,

@@ -27,6 +27,10 @@ MUST_CHECK int tree_open_source(const char *path, struct err *err);
 /* Queues the tree up to its last frame, of type `end`, which the caller flushes. */
 MUST_CHECK int tree_send(struct agent_stream *stream, int source, const char *path, uint16_t end,
 			 struct tree_progress *progress, struct err *err);
+/* Unless it is 0, `mode` replaces every entry's. Whoever may read a directory may then enter it. */
+MUST_CHECK int tree_send_with_mode(struct agent_stream *stream, int source, const char *path,
+				   unsigned mode, uint16_t end, struct tree_progress *progress,
+				   struct err *err);
 /* Queues up to `limit` bytes of `fd` as AGENT_DATA. */
 MUST_CHECK int tree_send_content(struct agent_stream *stream, int fd, uint64_t limit,
 				 const char *path, struct tree_progress *progress, struct err *err);

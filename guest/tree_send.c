@@ -20,6 +20,7 @@ struct sender {
 	struct tree_progress *progress;
 	void *linked_files; /* a search.h tree */
 	uint64_t last_link;
+	unsigned mode;
 };
 
 int tree_open_source(const char *path, struct err *err)
@@ -75,6 +76,9 @@ static int send_entry(struct sender *sender, struct agent_entry *entry, int cont
 	entry->uid = entry->gid = 0;
 	entry->inode = 0;
 	entry->ctime_ns = 0;
+	if (sender->mode)
+		entry->mode = sender->mode |
+			      (entry->type == FILE_DIRECTORY ? (sender->mode & 0444) >> 2 : 0);
 	agent_entry_put(&sender->stream->out, entry);
 	tree_progress_add(sender->progress, 1, 0);
 
@@ -120,7 +124,13 @@ static int send_place(void *context, const struct tree_place *place, struct err 
 int tree_send(struct agent_stream *stream, int source, const char *path, uint16_t end,
 	      struct tree_progress *progress, struct err *err)
 {
-	struct sender sender = {.stream = stream, .progress = progress};
+	return tree_send_with_mode(stream, source, path, 0, end, progress, err);
+}
+
+int tree_send_with_mode(struct agent_stream *stream, int source, const char *path, unsigned mode,
+			uint16_t end, struct tree_progress *progress, struct err *err)
+{
+	struct sender sender = {.stream = stream, .progress = progress, .mode = mode};
 	struct tree_visitor visitor = {.visit = send_place, .context = &sender};
 	struct agent_entry top = {0};
 	char target[PATH_MAX];

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "snapshot/build_cache.h"
 #include "snapshot/sandbox_dir.h"
 #include "snapshot/stamps.h"
 #include "snapshot/trail.h"
@@ -51,10 +52,10 @@ static int visit_if_reference(void *context, const char *name)
 							  : 0;
 }
 
-static int visit_sandbox(void *context, const char *id)
+static int visit_subfolder(void *context, const char *name)
 {
 	struct walk walk = *(const struct walk *)context;
-	struct store_path folder = sandbox_folder(id);
+	struct store_path folder = store_path(walk.folder, name);
 
 	walk.folder = folder.text;
 
@@ -66,14 +67,17 @@ static int visit_sandbox(void *context, const char *id)
 int store_each_reference(const struct store *store, reference_visit_fn *visit, void *context)
 {
 	static const char *const folders[] = {"images", "snapshots", "templates"};
-	struct walk walk = {store, NULL, visit, context};
-	int rc = 0;
+	struct walk walk = {store, BUILDS_FOLDER, visit, context};
+	int rc = store_each(store, walk.folder, visit_subfolder, &walk);
 
+	if (rc == -ENOENT) /* the first build makes it */
+		rc = 0;
 	for (size_t i = 0; !rc && i < ARRAY_LEN(folders); i++) {
 		walk.folder = folders[i];
 		rc = store_each(store, walk.folder, visit_if_reference, &walk);
 	}
-	return rc ? rc : store_each(store, "sandboxes", visit_sandbox, &walk);
+	walk.folder = "sandboxes";
+	return rc ? rc : store_each(store, walk.folder, visit_subfolder, &walk);
 }
 
 static bool is_in(const char *path, const char *folder)
@@ -94,6 +98,10 @@ void describe_reference(const char *path, struct err *what, struct err *removal)
 	err_format(what, 0, "%s %.*s", kind, len, name);
 	err_format(removal, 0, "vmm %s%srm %.*s", is_sandbox ? "" : kind, is_sandbox ? "" : " ",
 		   len, name);
+	if (is_in(path, BUILDS_FOLDER)) {
+		err_format(what, 0, "a cached step of image %.*s", len, name);
+		err_format(removal, 0, "vmm gc");
+	}
 	store_restore_name(what->text);
 	store_restore_name(removal->text);
 }
@@ -150,7 +158,8 @@ static int mark(void *context, const char *path)
 	if (is_in(path, "templates/") && is_spent_template(marks, rc, &manifest) &&
 	    !unlinkat(marks->store->dir, path, 0))
 		return 0;
-	if (is_in(path, "images/"))
+	/* A build boots its image before it names it. */
+	if (is_in(path, "images/") || (is_in(path, BUILDS_FOLDER) && !manifest.cpus))
 		id_set_add(&marks->images, id);
 	id_set_add(&marks->manifests, id);
 	for (size_t i = 0; !rc && i < manifest.content.layer_count; i++)
@@ -233,8 +242,10 @@ int store_collect(struct store *store, bool thorough, uint64_t lock_deadline,
 
 	*removed = (struct collection){0};
 	sandbox_dir_sweep(store);
-	if (thorough)
+	if (thorough) {
 		trail_prune(store);
+		build_cache_drop(store, NULL);
+	}
 
 	SCOPED_FD lock = store_lock_exclusive(store, lock_deadline, err);
 

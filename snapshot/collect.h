@@ -11,7 +11,8 @@ struct collection {
  * Removes dead sandboxes, templates that are damaged or whose image has gone, and then every
  * manifest and layer that nothing needs. If a snapshot or image cannot be read, there is no
  * telling which layers it needs, so it removes no layer and fails, naming that one.
- * `thorough` also drops templates whose kernel or agent has changed, and the oldest audit trails.
+ * `thorough` also drops templates whose kernel or agent has changed, the oldest audit trails, and
+ * the cache of builds.
  */
 MUST_CHECK int store_collect(struct store *store, bool thorough, uint64_t lock_deadline,
 			     struct collection *removed, struct err *err);

@@ -23,8 +23,7 @@ enum image_config_tag {
 	CONFIG_DIGEST = 8,     /* of the OCI manifest that it was made from */
 	CONFIG_REHEARSE = 9, /* repeated: the command whose pages a start prepares, if not `true` */
 	CONFIG_LAST_STRING = CONFIG_REHEARSE,
-	CONFIG_READY_MS = 32,  /* an integer: how long CONFIG_READY may take to succeed */
-	CONFIG_BUILD_KEY = 33, /* bytes: the digest of all that vmm image build made it from */
+	CONFIG_READY_MS = 32, /* an integer: how long CONFIG_READY may take to succeed */
 };
 
 MUST_CHECK int image_config_check(struct slice config, struct err *err);

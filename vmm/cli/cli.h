@@ -26,6 +26,11 @@ struct arguments {
 	struct buf network;     /* the settings that those make, which `sandbox` borrows */
 	struct buf attachments; /* the same, from `attach` */
 	const char *cwd, *user, *initrd, *cmdline, *signal, *entrypoint;
+	struct words steps; /* of a build: each option's name, and then its value */
+	struct words entrypoint_words, cmd;
+	const char *start, *ready;
+	uint64_t ready_ms;
+	bool no_cache;
 	uint64_t timeout_ms, count, min, max;
 	bool interactive, tty, detach, atomic, no_net;
 	bool json, all, sync, verify, follow, add, clear, remove, foreground;
@@ -52,6 +57,7 @@ enum option_group {
 	OPTIONS_REMOVE = 1 << 17,
 	OPTIONS_POOL = 1 << 18,
 	OPTIONS_ENTRYPOINT = 1 << 19,
+	OPTIONS_BUILD = 1 << 20,
 };
 
 struct command {
@@ -72,9 +78,9 @@ extern const struct command command_run, command_create, command_exec, command_p
 	command_kill, command_cp, command_ls, command_inspect, command_logs, command_rm, command_gc,
 	command_snapshot, command_snapshot_ls, command_snapshot_rm, command_snapshot_export,
 	command_snapshot_import, command_rollback, command_fork, command_pause, command_resume,
-	command_diff, command_image_ls, command_image_rm, command_boot, command_doctor,
-	command_update, command_stats, command_audit, command_net, command_port, command_pool,
-	command_pool_ls, command_pool_rm;
+	command_diff, command_image_build, command_image_ls, command_image_rm, command_boot,
+	command_doctor, command_update, command_stats, command_audit, command_net, command_port,
+	command_pool, command_pool_ls, command_pool_rm;
 
 /* When main began. */
 extern uint64_t program_started_ns;

@@ -8,7 +8,7 @@
 
 #define DEFAULT_TIMEOUT_MS (10 * 60 * 1000ULL)
 
-static int complete_variable(const char **variable, struct err *err)
+int complete_variable(const char **variable, struct err *err)
 {
 	const char *name = *variable;
 	char *whole;

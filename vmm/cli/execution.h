@@ -4,6 +4,9 @@
 #include "vmm/cli/cli.h"
 #include "vmm/client/exec.h"
 
+/* Checks an --env, and gives a bare NAME the value that it has here. */
+MUST_CHECK int complete_variable(const char **variable, struct err *err);
+
 /* The result's memory lasts until the program exits. */
 MUST_CHECK int read_exec_options(const struct arguments *arguments, struct exec_options *options,
 				 struct err *err);

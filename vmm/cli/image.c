@@ -1,6 +1,7 @@
 /* image ls and image rm. Importing and pulling are the job of tools/image. */
 #include <limits.h>
 
+#include "snapshot/build_cache.h"
 #include "vmm/cli/catalog.h"
 
 static int list(struct client *client, const struct arguments *arguments, struct err *err)
@@ -14,12 +15,12 @@ static int list(struct client *client, const struct arguments *arguments, struct
 	for (size_t i = 0; i < images.count; i++) {
 		const struct catalog_entry *image = &images.entry[i];
 
-		TABLE_ROW(&table, image->name, format_size(image->disk).text, image->arch,
+		TABLE_ROW(&table, image->name, format_size(image->total_bytes).text, image->arch,
 			  image->status,
 			  image->created_ns ? format_age(image->created_ns).text : "");
 		json_array_append_new(array, json_pack("{s:o, s:I, s:o, s:s, s:o}", "name",
 						       json_text_or_null(image->name), "size_bytes",
-						       (json_int_t)image->disk, "arch",
+						       (json_int_t)image->total_bytes, "arch",
 						       json_text_or_null(image->arch), "status",
 						       image->status, "created",
 						       json_time(image->created_ns)));
@@ -30,7 +31,9 @@ static int list(struct client *client, const struct arguments *arguments, struct
 
 static int remove_images(struct client *client, const struct arguments *arguments, struct err *err)
 {
-	(void)err;
+	for (size_t i = 0; i < arguments->operands.count; i++)
+		if (!store_check_name("image", arguments->operands.word[i], err))
+			build_cache_drop(&client->store, arguments->operands.word[i]);
 	return catalog_remove(client, "images", arguments);
 }
 

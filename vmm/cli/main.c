@@ -64,6 +64,7 @@ static const struct command *const commands[] = {
 	&command_pool_rm,
 	&command_gc,
 	&command_image_import,
+	&command_image_build,
 	&command_image_ls,
 	&command_image_rm,
 	&command_boot,

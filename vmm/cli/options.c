@@ -11,6 +11,7 @@ enum value_kind {
 	VALUE_NONE,
 	VALUE_TEXT,
 	VALUE_LIST,
+	VALUE_STEP, /* one list for several options, in their order */
 	VALUE_COUNT,
 	VALUE_SIZE,
 	VALUE_DURATION,
@@ -31,10 +32,27 @@ static const struct option {
 	size_t offset;
 	const char *value_name, *help;
 } options[] = {
+	{OPTIONS_BUILD, 0, "from", VALUE_TEXT, AT(sandbox.from), "IMAGE", "the image to start from"},
+	{OPTIONS_BUILD, 0, "run", VALUE_STEP, AT(steps), "COMMAND", "a step: run it with /bin/sh, as root unless the image or --user says otherwise"},
+	{OPTIONS_BUILD, 0, "copy", VALUE_STEP, AT(steps), "HOST:GUEST", "a step: copy in a file, or a folder's contents"},
+	{OPTIONS_BUILD, 0, "env", VALUE_STEP, AT(steps), "K=V", "a step: set a variable; a bare K takes its value from here"},
+	{OPTIONS_BUILD, 0, "workdir", VALUE_STEP, AT(steps), "DIR", "a step: set the working directory, and make it"},
+	{OPTIONS_BUILD, 0, "user", VALUE_STEP, AT(steps), "USER", "a step: set the user; '' returns to that of --from"},
+	{OPTIONS_BUILD, 0, "chown", VALUE_STEP, AT(steps), "USER", "who owns what the next --copy makes (default: the user of --run)"},
+	{OPTIONS_BUILD, 0, "chmod", VALUE_STEP, AT(steps), "MODE", "the octal mode of what the next --copy makes"},
+	{OPTIONS_BUILD, 0, "interpreter", VALUE_STEP, AT(steps), NULL, "a step: add the Python interpreter py, and leave it running"},
+	{OPTIONS_BUILD, 0, "rerun", VALUE_STEP, AT(steps), NULL, "take no step after this from the cache"},
+	{OPTIONS_BUILD, 0, "no-cache", VALUE_NONE, AT(no_cache), NULL, "take no step at all from the cache"},
+	{OPTIONS_BUILD, 0, "timeout", VALUE_DURATION, AT(timeout_ms), "TIME", "kill a --run after this long (default: never)"},
+	{OPTIONS_BUILD, 0, "entrypoint", VALUE_LIST, AT(entrypoint_words), "WORD", "the next word of the image's ENTRYPOINT; '' for none"},
+	{OPTIONS_BUILD, 0, "cmd", VALUE_LIST, AT(cmd), "WORD", "the next word of the image's CMD; '' for none"},
+	{OPTIONS_BUILD, 0, "start", VALUE_TEXT, AT(start), "COMMAND", "leave this running in every sandbox; '' for nothing"},
+	{OPTIONS_BUILD, 0, "ready", VALUE_TEXT, AT(ready), "COMMAND", "succeeds once that has warmed up"},
+	{OPTIONS_BUILD, 0, "ready-timeout", VALUE_DURATION, AT(ready_ms), "TIME", "how long that may take (default 5m)"},
 	{OPTIONS_SANDBOX, 0, "name", VALUE_TEXT, AT(sandbox.name), "NAME", "a name to use in place of the id; also the host name"},
 	{OPTIONS_MACHINE, 0, "cpus", VALUE_COUNT, AT(sandbox.cpus), "N", "vCPUs, 1 to 32 (default 1)"},
 	{OPTIONS_MACHINE, 0, "mem", VALUE_SIZE, AT(sandbox.memory), "SIZE", "memory, 64M to 64G (default 512M)"},
-	{OPTIONS_SANDBOX | OPTIONS_POOL, 0, "disk", VALUE_SIZE, AT(sandbox.disk), "SIZE", "size of the disk, up to 1T (default 8G)"},
+	{OPTIONS_SANDBOX | OPTIONS_POOL | OPTIONS_BUILD, 0, "disk", VALUE_SIZE, AT(sandbox.disk), "SIZE", "size of the disk, up to 1T (default 8G)"},
 	{OPTIONS_MACHINE, 0, "kernel", VALUE_TEXT, AT(sandbox.kernel), "PATH", "an ELF or bzImage kernel (default: the installed one)"},
 	{OPTIONS_UPDATE, 0, "mem", VALUE_RATE, AT(limits.memory), "SIZE", "memory, up to what it started with"},
 	{OPTIONS_UPDATE, 0, "disk", VALUE_SIZE, AT(limits.disk), "SIZE", "size of the disk, which can only grow"},
@@ -171,6 +189,9 @@ static int store_value(const struct option *option, const char *text, struct arg
 		return 0;
 	case VALUE_LIST:
 		return add_word(place, text, err);
+	case VALUE_STEP:
+		return add_word(place, option->name, err) ? -ENOMEM
+							  : add_word(place, text ? text : "", err);
 	case VALUE_MECHANISMS:
 		return mechanisms_parse(text, place, err);
 	default:
@@ -188,12 +209,12 @@ struct parser {
 static int take_option(struct parser *parser, const struct option *option, const char *attached,
 		       struct err *err)
 {
-	if (option->kind == VALUE_NONE && attached)
+	if (!option->value_name && attached)
 		return err_set(err, EINVAL, "--%s takes no value", option->name);
-	if (option->kind != VALUE_NONE && !attached && !*parser->next)
+	if (option->value_name && !attached && !*parser->next)
 		return err_set(err, EINVAL, "--%s needs a value: --%s %s", option->name,
 			       option->name, option->value_name);
-	if (option->kind != VALUE_NONE && !attached)
+	if (option->value_name && !attached)
 		attached = *parser->next++;
 	return store_value(option, attached, parser->arguments, err);
 }

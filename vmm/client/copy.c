@@ -49,6 +49,7 @@ static const char *name_of(const char *source, struct agent_path_parts *parts)
 struct guest_place {
 	const char *path, *name, *user;
 	bool makes_parents;
+	unsigned mode;
 };
 
 static int request_tree(const struct dialer *dialer, uint16_t type, struct guest_place place,
@@ -78,7 +79,8 @@ static int send_tree(const struct dialer *dialer, int source, const char *host_p
 
 	stream.peer_listens = true;
 	if (!rc)
-		rc = tree_send(&stream, source, host_path, AGENT_END, &meter.progress, err);
+		rc = tree_send_with_mode(&stream, source, host_path, place.mode, AGENT_END,
+					 &meter.progress, err);
 	if (!rc)
 		rc = agent_stream_expect_ok(&stream, &reply, err);
 	return stop_meter(&meter, rc);
@@ -89,7 +91,7 @@ int copy_to_guest(const struct dialer *dialer, const char *host_path, const char
 {
 	SCOPED_FD source = tree_open_source(host_path, err);
 	struct agent_path_parts parts;
-	struct guest_place place = {guest_path, name_of(host_path, &parts), user, false};
+	struct guest_place place = {guest_path, name_of(host_path, &parts), user, false, 0};
 
 	return source < 0 ? source : send_tree(dialer, source, host_path, place, err);
 }
@@ -107,6 +109,7 @@ int copy_spec_parse(const char *text, struct copy_spec *spec, struct err *err)
 		return err_set(err, ENAMETOOLONG, "a path of --copy is too long");
 	*(char *)mempcpy(spec->host, text, (size_t)(colon - text)) = '\0';
 	spec->guest = colon + 1;
+	spec->mode = 0;
 
 	SCOPED_FD source = tree_open_source(spec->host, err);
 
@@ -117,7 +120,7 @@ int copy_spec_send(const struct dialer *dialer, const struct copy_spec *spec, co
 		   struct err *err)
 {
 	SCOPED_FD source = tree_open_source(spec->host, err);
-	struct guest_place place = {spec->guest, NULL, user, true};
+	struct guest_place place = {spec->guest, NULL, user, true, spec->mode};
 	struct agent_path_parts parts;
 	char inside[PATH_MAX];
 	struct stat file;

@@ -25,6 +25,7 @@ MUST_CHECK int copy_from_guest(const struct dialer *dialer, const char *guest_pa
 struct copy_spec {
 	char host[PATH_MAX];
 	const char *guest; /* borrowed from the text */
+	unsigned mode;     /* as for tree_send_with_mode */
 };
 
 /* Splits HOST:GUEST at its last colon, and checks that HOST can be read. */

@@ -51,6 +51,15 @@ static int add_attachments(struct template *template, struct client *client, str
 	return rc;
 }
 
+/* A built image has the size of the disk that it was built on, most of which is free already. */
+static uint64_t default_disk(const struct manifest *image)
+{
+	uint64_t roomy = round_up(content_data_bytes(&image->content) + SPARE_DISK, GIB);
+
+	return min_u64(max_u64(max_u64(DEFAULT_DISK, roomy), manifest_bytes(image, SPACE_DISK)),
+		       MAX_DISK);
+}
+
 int template_choose(struct template *template, struct client *client,
 		    const struct sandbox_options *options, struct err *err)
 {
@@ -64,8 +73,6 @@ int template_choose_at(struct template *template, struct client *client, const c
 	SCOPED_MANIFEST image = {0};
 	int rc = store_load(&client->store, path, &image, err);
 	struct fields config = fields_of(buf_slice(&image.config));
-	uint64_t image_bytes = manifest_bytes(&image, SPACE_DISK);
-	uint64_t roomy = max_u64(DEFAULT_DISK, round_up(image_bytes + SPARE_DISK, GIB));
 
 	template->image = options->from;
 	template->image_id = image.id;
@@ -73,7 +80,7 @@ int template_choose_at(struct template *template, struct client *client, const c
 	template->read_only = options->policy.read_only;
 	template->cpus = options->cpus ? options->cpus : DEFAULT_CPUS;
 	template->memory = options->memory ? options->memory : DEFAULT_MEMORY;
-	template->disk = options->disk ? options->disk : min_u64(roomy, MAX_DISK);
+	template->disk = options->disk ? options->disk : default_disk(&image);
 	template->stamps = template->attachments = (struct buf){0};
 	template->is_cold = options->is_cold &&has_field(&config, CONFIG_START);
 	template->network = (struct slice){0};

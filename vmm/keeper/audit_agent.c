@@ -47,6 +47,8 @@ static const char *event_for(uint16_t request)
 		return "attach";
 	case AGENT_SIGNAL:
 		return "signal";
+	case AGENT_QUIESCE:
+		return "quiesce";
 	case AGENT_READ:
 		return "read";
 	case AGENT_WRITE:
