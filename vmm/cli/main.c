@@ -20,6 +20,12 @@ static const struct command command_image_import = {
 	.helper = "bin/vmm-image",
 };
 
+static const struct command command_image_pull = {
+	.name = "image pull",
+	.summary = "Make an image from one in a container registry",
+	.helper = "bin/vmm-image",
+};
+
 static const struct command command_bench = {
 	.name = "bench",
 	.summary = "Measure starts, snapshots, memory and throughput",
@@ -64,6 +70,7 @@ static const struct command *const commands[] = {
 	&command_pool_rm,
 	&command_gc,
 	&command_image_import,
+	&command_image_pull,
 	&command_image_build,
 	&command_image_ls,
 	&command_image_rm,
