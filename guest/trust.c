@@ -1,5 +1,6 @@
 #include "guest/trust.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mount.h>
@@ -13,6 +14,8 @@
 #define LONE_CERTIFICATE "/run/vmm/authority.crt"
 #define COPY_TEMPLATE "/run/vmm/bundle-XXXXXX"
 #define DEBIAN_ANCHOR "/usr/local/share/ca-certificates/vmm-sandbox.crt"
+#define DEBIAN_LINKS "/etc/ssl/certs"
+#define DEBIAN_LINK_NAME "vmm-sandbox.pem"
 #define RED_HAT_ANCHOR "/etc/pki/ca-trust/source/anchors/vmm-sandbox.crt"
 
 /* Some are links to others, which does no harm. The first is made if there is none. */
@@ -149,6 +152,23 @@ static void set_variables(struct buf *environment, const char *const *names, siz
 	}
 }
 
+/* update-ca-certificates makes one to the anchor, and others, named by hashes, to that. */
+static void remove_links(void)
+{
+	DIR *dir = unlink(DEBIAN_LINKS "/" DEBIAN_LINK_NAME) ? NULL : opendir(DEBIAN_LINKS);
+
+	if (!dir)
+		return;
+	for (struct dirent *entry; (entry = readdir(dir));) {
+		char target[sizeof(DEBIAN_LINK_NAME) + 1] = "";
+
+		if (readlinkat(dirfd(dir), entry->d_name, target, sizeof(target) - 1) > 0 &&
+		    !strcmp(target, DEBIAN_LINK_NAME))
+			unlinkat(dirfd(dir), entry->d_name, 0);
+	}
+	closedir(dir);
+}
+
 /* Sets `chosen` to the bundle that programs are pointed at. */
 static int update_files(struct change change, const char **chosen, struct err *err)
 {
@@ -169,6 +189,8 @@ static int update_files(struct change change, const char **chosen, struct err *e
 	/* For the tools that rebuild a bundle, which cannot run where these cannot be written. */
 	create_file(DEBIAN_ANCHOR, change.new);
 	replace_file(RED_HAT_ANCHOR, change.new);
+	if (!change.new.len)
+		remove_links();
 	return 0;
 }
 
