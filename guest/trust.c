@@ -117,6 +117,8 @@ static int update_bundle(const char *path, struct change change)
 		return -ENOMEM;
 	if (unchanged == old_len && text.len == old_len)
 		return 0;
+	if (!text.len && !unlink(path)) /* it was made for the authority alone */
+		return 0;
 	/* The root may be read-only, or full. */
 	return write_in_place(path, &text, unchanged) ? show_copy(path, &text) : 0;
 }

@@ -6,8 +6,8 @@
  * A source that is itself a symbolic link is followed.
  *
  * `user` may be NULL for the default user. It owns what is copied in, and a relative guest path
- * starts at its home, but its permissions limit nothing. Progress goes to stderr if that is a
- * terminal, and so does a warning if sockets or devices were left out.
+ * starts where its commands do, but its permissions limit nothing. Progress goes to stderr if that
+ * is a terminal, and so does a warning if sockets or devices were left out.
  */
 #pragma once
 
