@@ -40,7 +40,7 @@ def digest(data):
 
 def compress(data, compression):
     if compression == "gzip":
-        return gzip.compress(data, 1)
+        return gzip.compress(data, 1, mtime=0)
     return tool(compression, input=data) if compression else data
 
 
