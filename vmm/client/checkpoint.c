@@ -4,9 +4,9 @@
 
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
-#include "vmm/client/exec.h"
 #include "vmm/client/net_launch.h"
 #include "vmm/client/start.h"
+#include "vmm/client/warm.h"
 
 /* More at once would only make each of them later. */
 #define MAX_OVERLAPPING_STARTS 32
@@ -69,7 +69,7 @@ struct heritage {
 	uint64_t source;
 };
 
-int checkpoint_rehearse(struct sandbox *sandbox, struct err *err)
+int checkpoint_rehearse(struct sandbox *sandbox, struct slice config, struct err *err)
 {
 	struct dialer dialer = sandbox_dialer(sandbox);
 	int rc = 0;
@@ -77,7 +77,7 @@ int checkpoint_rehearse(struct sandbox *sandbox, struct err *err)
 	for (int run = 0; !rc && run <= REHEARSALS; run++) {
 		rc = call_and_close(sandbox_dial(sandbox, err), CONTROL_REHEARSE, NULL, err);
 		if (!rc && run < REHEARSALS)
-			rc = exec_true(&dialer, err);
+			rc = warm_rehearse(&dialer, config, err);
 	}
 	return rc;
 }

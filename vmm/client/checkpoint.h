@@ -16,7 +16,7 @@ MUST_CHECK int checkpoint_undo(struct checkpoint *checkpoint, struct err *err);
 
 /* Returns once the guest has woken up in the snapshot `name`. */
 /* For a guest that has booted and been checkpointed: records the template's working set. */
-MUST_CHECK int checkpoint_rehearse(struct sandbox *sandbox, struct err *err);
+MUST_CHECK int checkpoint_rehearse(struct sandbox *sandbox, struct slice config, struct err *err);
 
 MUST_CHECK int sandbox_rollback(struct sandbox *sandbox, const char *name, struct err *err);
 

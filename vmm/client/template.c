@@ -226,7 +226,9 @@ static int boot(const struct template *template, struct client *client, struct e
 	if (!rc)
 		rc = checkpoint_take(&sandbox, NULL, HOLD_NONE, &checkpoint, err);
 	if (!rc)
-		rc = checkpoint_rehearse(&sandbox, err);
+		rc = checkpoint_rehearse(
+			&sandbox,
+			template->is_cold ? (struct slice){0} : buf_slice(&template->config), err);
 	if (rc)
 		ignore_failure(sandbox_remove(&sandbox, &ignored));
 	else

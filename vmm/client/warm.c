@@ -9,6 +9,8 @@
 
 #define POLL_EVERY_US 50000
 #define CAPTURE_BYTES MIB
+#define REHEARSAL_MS 60000
+#define MAX_REHEARSAL_WORDS 16
 /* The end of the output has the reason, and this much of it fits in a message. */
 #define QUOTED_BYTES 300
 
@@ -99,4 +101,18 @@ int warm_start(const struct dialer *dialer, struct slice config, struct err *err
 				  "it was not ready within %s (--ready-timeout sets the limit)",
 				  format_duration(limit_ms).text);
 	return rc;
+}
+
+int warm_rehearse(const struct dialer *dialer, struct slice config, struct err *err)
+{
+	const char *argv[MAX_REHEARSAL_WORDS + 1] = {0};
+	const struct exec_options options = {
+		.argv = argv, .capture = true, .capture_limit = KIB, .timeout_ms = REHEARSAL_MS};
+	SCOPED_EXEC_RESULT result = {0};
+	struct slice word;
+
+	for (size_t i = 0;
+	     i < MAX_REHEARSAL_WORDS && field_next_tagged(&config, CONFIG_REHEARSE, &word); i++)
+		argv[i] = value_str(word);
+	return argv[0] ? exec_run(dialer, &options, &result, err) : exec_true(dialer, err);
 }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "guest/protocol.h"
+#include "snapshot/image_config.h"
 #include "vmm/base/deadline.h"
 #include "vmm/base/fd.h"
 #include "vmm/keeper/state.h"
@@ -43,6 +44,17 @@ static void move_to(struct standby *standby, enum standby_step step, uint64_t du
 	standby->due = due;
 }
 
+/* Only in a template is the image's warm process sure to be running, and idle. */
+static void put_command(struct buf *fields, const struct manifest *source)
+{
+	struct slice rest = buf_slice(&source->config), word;
+
+	while (source->boot_files.len && field_next_tagged(&rest, CONFIG_REHEARSE, &word))
+		put_bytes(fields, TAG_ARG, word.data, word.len);
+	if (!fields->len)
+		put_str(fields, TAG_ARG, "true");
+}
+
 /* It comes in as a client's would, which warms the keeper too. */
 static int rehearse(struct keeper *keeper, struct err *err)
 {
@@ -52,7 +64,7 @@ static int rehearse(struct keeper *keeper, struct err *err)
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair))
 		return err_sys(err, errno, "cannot connect to it");
 	keeper->standby.rehearsal = pair[0];
-	put_str(&fields, TAG_ARG, "true");
+	put_command(&fields, &keeper->chain.head);
 	put_u64(&fields, TAG_TIMEOUT_MS, deadline_scaled_ms(REHEARSAL_MS));
 
 	struct link *link = keeper_add_link(keeper, pair[1]);
