@@ -20,6 +20,11 @@ $(GUESTS)/%: tests/guests/%.c
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) -O2 -static -s $< -o $@
 
+$(GUESTS)/warm-image: $(call objects,tests/tools/warm_image.c) $(LIBRARY)
+	@mkdir -p $(@D)
+	$(CC) $(LINK) $(LDFLAGS) $^ $(LIBS) -o $@
+
+$(GUESTS)/store.stamp: $(GUESTS)/warm-image $(INTERPRETER_FILES)
 $(GUESTS)/store.stamp: tests/guests/make-images tools/setup/python-root $(GUEST_PROGRAMS) \
 		$(BUILD)/bin/vmm-image | $(BUILD)/bin/vmm
 	tests/guests/make-images $(BUILD)/bin/vmm $(GUESTS)

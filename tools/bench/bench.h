@@ -172,6 +172,12 @@ MUST_CHECK int crowd_measure(struct bench *bench, struct err *err);
 /* cache.c */
 MUST_CHECK int cache_measure(struct bench *bench, struct err *err);
 
+/* interpreter.c, and the variants of its two results */
+#define INTERPRETER_WARM "py, in the warm template"
+#define INTERPRETER_FRESH "a new python3"
+
+MUST_CHECK int interpreter_measure(struct bench *bench, struct err *err);
+
 /* live.c */
 MUST_CHECK int live_measure(struct bench *bench, struct err *err);
 

@@ -24,6 +24,8 @@ const struct scenario scenarios[] = {
 	{"resume", "of a paused sandbox, to its first result", BASIC, resume_measure},
 	{"live", "many live clones: memory, idle CPU, and the cost of one more", SCENARIO_IN_ALL,
 	 live_measure},
+	{"interpreter", "a NumPy sum by the warm interpreter, and by a new Python", SCENARIO_IN_ALL,
+	 interpreter_measure},
 	{"disk", "4 KiB random and 1 MiB sequential, with O_DIRECT", SCENARIO_IN_ALL, disk_measure},
 	{"vsock", "bytes to and from the agent", SCENARIO_IN_ALL, vsock_measure},
 	{"probe", "real times for the host side, beside a bare floor", SCENARIO_NO_LINUX,

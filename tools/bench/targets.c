@@ -1,6 +1,7 @@
 /* What the project aims for, judged from a report's results. A miss is no error. */
 #include <stdio.h>
 
+#include "tools/bench/bench.h"
 #include "tools/bench/report.h"
 #include "vmm/base/text.h"
 
@@ -136,6 +137,10 @@ static void judge_against_others(json_t *targets, const json_t *results, const j
 		judge_ratio(targets, "Firecracker's start against ours",
 			    best_of(results, ours, "firecracker", "name", PEER_START), p50,
 			    AT_LEAST, 2);
+	} else if (text_is(ours, "variant", INTERPRETER_WARM)) {
+		judge_ratio(targets, "a new Python against the warm interpreter",
+			    best_of(results, ours, "vmm", "variant", INTERPRETER_FRESH), p50,
+			    AT_LEAST, 10);
 	} else if (text_is(ours, "unit", "instructions/byte")) {
 		snprintf(name, sizeof(name), "%s, %s, against the best peer",
 			 text_of(ours, "scenario"), variant);
