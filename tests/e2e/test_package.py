@@ -1,0 +1,242 @@
+"""`make install` and `make deb`, from a clone that is gone by the time that vmm is used."""
+
+import os
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from harness import GUESTS, KERNELS, PRIVATE_MOUNTS, SOAK, Vmm
+from own_lab import in_lab
+
+pytestmark = pytest.mark.native
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = KERNELS.parents[1]
+COMPLETION = SOURCE / "tools/package/completion.bash"
+
+
+def call(*command, status=0, **options):
+    """Its output. A `make` here must not inherit the variables of one that runs the tests."""
+    env = {key: value for key, value in os.environ.items() if not re.match("MAKE|BUILD$", key)}
+    env |= options.pop("env", {})
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == status, (command, done.stdout, done.stderr)
+    return done.stdout + done.stderr
+
+
+def make(*arguments, **options):
+    return call("make", "-s", "-C", SOURCE, f"BUILD={os.path.relpath(BUILD, SOURCE)}", *arguments, **options)
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
+
+
+def clone_source(folder):
+    """Of the files as they are now, committed or not. Only `make soak` compiles them afresh."""
+    origin, clone = folder / "origin", folder / "clone"
+    git = ["git", f"--git-dir={origin}", f"--work-tree={SOURCE}"]
+    call("git", "init", "-q", "--bare", origin)
+    (origin / "info").mkdir(exist_ok=True)
+    (origin / "info/exclude").write_text(f"/{os.path.relpath(BUILD, SOURCE)}/\n")
+    call(*git, "add", "--all", cwd=SOURCE)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    call(*git, *identity, "commit", "-q", "--no-gpg-sign", "--no-verify", "-m", "As it is")
+    call("git", "clone", "-q", "--depth=1", origin.as_uri(), clone)
+    shutil.rmtree(origin)
+    if not SOAK:
+        for part in "obj", "gen":
+            shutil.copytree(BUILD / part, clone / "build" / part)
+        now = time.time()
+        for path in (clone / "build").rglob("*"):
+            os.utime(path, (now, now))
+    return clone
+
+
+def check_package(package, version):
+    def field(name):
+        return call("dpkg-deb", "--field", package, name)
+
+    assert field("Version").strip() == version
+    assert "libarchive" in field("Depends") and "qemu" not in field("Depends") + field("Recommends")
+    assert "qemu" in field("Suggests")
+    assert re.search(r"glibc \(= .+\)", field("Built-Using"))
+    if SOAK:
+        call("lintian", "--fail-on=error,warning", package)
+
+
+def test_an_ordinary_user_runs_what_was_installed(tmp_path):
+    """One test, because building, starting the lab and booting are most of its cost."""
+    clone, job, prefix = clone_source(tmp_path), tmp_path / "job", tmp_path / "prefix"
+    job.mkdir()
+    call("make", "-s", f"-j{os.cpu_count()}", "install", f"PREFIX={prefix}", cwd=clone)
+    call("make", "-s", "install", "PREFIX=/opt/vmm", f"DESTDIR={job}/staged", cwd=clone)
+    for name, version in ("old.deb", "0.0.1"), ("new.deb", "0.0.2"):
+        (clone / "build/lib/vmm/agent.cpio").touch()
+        made = call("make", "-s", "deb", f"DEB_VERSION={version}", cwd=clone).splitlines()[-1]
+        shutil.move(clone / made, job / name)
+    check_package(job / "new.deb", "0.0.2")
+    shutil.rmtree(clone)
+    shutil.copy(GUESTS / "hello", job)
+
+    script = """
+        rm -r /scratch/vmm
+        mkdir -p /scratch/home /scratch/root /opt
+        cp hello /scratch/root
+        cp /run/busybox /scratch/root
+        chown 1234:1234 /scratch/home
+        as_user() {
+            setpriv --reuid 1234 --regid 1234 --clear-groups env -i -C /scratch/home \\
+                HOME=/scratch/home PATH=$bin vmm "$@"
+        }
+        templates() { ls /scratch/home/.local/state/vmm/templates >>templates; }
+
+        bin=/opt/vmm/bin
+        cp -a staged/opt/vmm /opt
+        as_user image import /scratch/root first
+        as_user run first -- /busybox echo made >made
+        rm -r /opt/vmm /scratch/home/.local
+
+        bin=/usr/bin
+        dpkg --no-triggers --install old.deb
+        as_user doctor
+        as_user image import /scratch/root first
+        as_user run first -- /busybox echo packaged >packaged
+        id=$(as_user create first)
+        as_user exec $id -- /busybox sh -c 'echo kept >/dev/shm/state'
+
+        dpkg --no-triggers --install new.deb
+        as_user gc
+        as_user snapshot $id before
+        as_user exec $id -- /busybox rm /dev/shm/state
+        as_user rollback $id before
+        as_user exec $id -- /busybox cat /dev/shm/state >upgraded
+        as_user run before -- /busybox cat /dev/shm/state >>upgraded
+        as_user rm $id
+
+        dpkg --no-triggers --purge vmm-sandbox
+        ls -d /usr/bin/vmm* /usr/lib/vmm /usr/share/vmm /etc/apparmor.d/vmm >left 2>/dev/null || true"""
+    empty_store = {**os.environ, "VMM_HOME": str(tmp_path / "store")}
+    lines_of = in_lab(job, script, vmm=prefix / "bin/vmm", env=empty_store)
+    assert lines_of("made") == ["made"] and lines_of("packaged") == ["packaged"]
+    assert lines_of("upgraded") == ["kept", "kept"]
+    assert lines_of("left") == []
+
+
+def check_manual(prefix):
+    pages = prefix / "share/man/man1"
+    overview = call(prefix / "bin/vmm", "--help")
+    commands = re.findall(r"^  ([a-z]+(?: [a-z]+)?)  +[A-Z]", overview, re.MULTILINE)
+    assert "image import" in commands
+    for command in ["", *commands]:
+        page = pages / ("-".join(["vmm", *command.split()]) + ".1")
+        shown = call("groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=200n", page)
+        assert "warning:" not in shown
+        said = call(prefix / "bin/vmm", *command.split(), "--help")
+        said = re.split(r"(?i)^usage:", said, maxsplit=1, flags=re.M)[1]
+        words = re.sub(r"(?m)^(\w+|example):$", "", said).split()
+        assert set(words) <= set(shown.split()), command
+
+
+def check_notices(prefix):
+    documents = prefix / "share/doc/vmm-sandbox"
+    notice = (documents / "kernel/NOTICE").read_text()
+    assert re.search(r"Version: Linux 6\.12\.\d+", notice) and "Taken from: " in notice
+    assert "CONFIG_VIRTIO_BLK=y" in (documents / "kernel/kernel-lean.config").read_text()
+    assert "Version 2, June 1991" in (documents / "kernel/GPL-2").read_text()
+    assert "usage" in call(documents / "kernel/recipe/kernel-config/build-lean", status=1)
+    assert {"libc.copyright", "liburing.copyright"} <= files_in(documents / "libraries")
+
+
+def check_profile(prefix, named_prefix):
+    profile = (prefix / "share/vmm/apparmor-profile").read_text()
+    assert f'"{named_prefix}/bin/{{vmm,vmm-gateway,' in profile and "  userns,\n" in profile
+    if not Path("/etc/apparmor.d/abi/4.0").exists():
+        profile = profile.replace("abi/4.0", "abi/3.0").replace("userns,", "")
+    call("/usr/sbin/apparmor_parser", "--skip-kernel-load", "--skip-cache", input=profile)
+
+
+def test_install_upgrade_and_uninstall(tmp_path):
+    places = "PREFIX=/opt/my tools/", f"DESTDIR={tmp_path}"
+    prefix = tmp_path / "opt/my tools"
+    (prefix / "bin").mkdir(parents=True)
+    (prefix / "bin/other").touch()
+    (tmp_path / "listed").write_text("run @PREFIX@/bin/vmm\n")
+    make("install", *places, env={"INSTALL_FILES": f"{tmp_path}/listed:share/vmm/old/unit"}, umask=0o77)
+
+    assert (prefix / "share/vmm/old/unit").read_text() == "run /opt/my tools/bin/vmm\n"
+    for name in files_in(prefix) - {"bin/other"}:
+        assert (prefix / name).stat().st_mode & 0o777 in (0o644, 0o755), name
+    for name in "kernel-lean", "agent.cpio":
+        assert (prefix / "lib/vmm" / name).stat().st_mtime_ns == (KERNELS / name).stat().st_mtime_ns
+    check_manual(prefix)
+    check_notices(prefix)
+    check_profile(prefix, "/opt/my tools")
+
+    with (prefix / "bin/vmm").open("rb") as running:
+        make("install", *places)
+        assert os.fstat(running.fileno()).st_nlink == 0, "it was overwritten in place"
+    assert not (prefix / "share/vmm/old").exists()
+
+    make("uninstall", *places)
+    assert files_in(prefix) == {"bin/other"} and not list(prefix.rglob("vmm*"))
+    assert "PREFIX" in make("uninstall", *places, status=2)
+    assert "absolute" in make("install", "PREFIX=here", status=2)
+
+
+def test_the_version_names_every_format():
+    assert re.fullmatch(
+        r"vmm [\d.]+ \(snapshot format \d+, protocol \d+\)\n"
+        r"export format \d+, machine \d+, agent revision \d+\n",
+        call("vmm", "--version"),
+    )
+
+
+def test_the_lab_says_how_to_get_qemu(tmp_path):
+    for tool in "dirname", "realpath":
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    said = call(shutil.which("vmm"), "lab", "--", "true", env={"PATH": str(tmp_path)}, status=125)
+    installer = re.search(r"qemu-system-x86_64.*\(run (.*) lab\)", said)[1]
+    assert Path(installer).parent == KERNELS / "lab" and os.access(installer, os.X_OK)
+
+
+def test_doctor_points_to_the_apparmor_profile(tmp_path):
+    script = """
+        mount -t tmpfs none /proc/sys/kernel
+        echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+        exec "$@" """
+    host = [*PRIVATE_MOUNTS, "sh", "-ec", script, "sh", GUESTS / "without", "namespaces"]
+    checks = Vmm(tmp_path).json("doctor", "--json", prefix=host, status=1)["checks"]
+    (detail,) = (check["detail"] for check in checks if check["name"] == "namespaces")
+    profile = Path(re.search(r"cp '(.*)' /etc/apparmor.d/vmm", detail)[1])
+    assert f'"{BUILD}/bin/' in profile.read_text()
+
+
+def complete(store, line):
+    script = f"""
+        source '{COMPLETION}'
+        COMP_LINE=$1 COMP_POINT=${{#1}}
+        _vmm vmm "${{1##*[ :]}}"
+        printf '%s\\n' "${{COMPREPLY[@]}}" """
+    return set(store.text(prefix=["bash", "-c", script, "bash", line], cwd=store.home).split())
+
+
+def test_completion_of_commands_options_and_images(own_store):
+    for line, expected in {
+        "vmm ro": {"rollback"},
+        "vmm image i": {"import"},
+        "vmm snapshot e": {"export"},
+        "vmm run --allow": {"--allow", "--allow-file"},
+        "vmm lab --cou": {"--count"},
+        "vmm run ": {"static"},
+        "vmm run -i --mem 1G -u root s": {"static"},
+        "vmm image rm other s": {"static"},
+        "vmm run --kernel lay": {"layers"},
+        "vmm run --mem ": set(),
+        "vmm run static -- --": set(),
+        "vmm absent ": set(),
+    }.items():
+        assert complete(own_store, line) == expected, line
