@@ -11,7 +11,7 @@ $(BUILD)/bin/vmm-lab: tools/lab/vmm-lab | $(LAB_FILES)
 	@install -D $< $@
 
 $(BUILD)/lib/vmm/lab/%: tools/lab/%
-	@install -D $< $@
+	@install -D -m $$(stat -c %a $<) $< $@
 
 $(BUILD)/lib/vmm/lab/%: tools/setup/%
-	@install -D $< $@
+	@install -D -m $$(stat -c %a $<) $< $@
