@@ -15,7 +15,8 @@ pytestmark = pytest.mark.native
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = KERNELS.parents[1]
-COMPLETION = SOURCE / "tools/package/completion.bash"
+# For bash -c, with the completion's file and a command line.
+COMPLETE = """source "$0"; COMP_LINE=$1 COMP_POINT=${#1}; _vmm vmm "${1##*[ :]}"; echo "${COMPREPLY[@]}" """
 
 
 def call(*command, status=0, **options):
@@ -28,7 +29,9 @@ def call(*command, status=0, **options):
 
 
 def make(*arguments, **options):
-    return call("make", "-s", "-C", SOURCE, f"BUILD={os.path.relpath(BUILD, SOURCE)}", *arguments, **options)
+    return call(
+        "make", "-s", "-C", SOURCE, f"BUILD={os.path.relpath(BUILD, SOURCE)}", *arguments, **options
+    )
 
 
 def files_in(folder):
@@ -80,42 +83,43 @@ def test_an_ordinary_user_runs_what_was_installed(tmp_path):
         shutil.move(clone / made, job / name)
     check_package(job / "new.deb", "0.0.2")
     shutil.rmtree(clone)
-    shutil.copy(GUESTS / "hello", job)
+    (job / "complete").write_text(COMPLETE)
 
     script = """
         rm -r /scratch/vmm
         mkdir -p /scratch/home /scratch/root /opt
-        cp hello /scratch/root
         cp /run/busybox /scratch/root
         chown 1234:1234 /scratch/home
         as_user() {
             setpriv --reuid 1234 --regid 1234 --clear-groups env -i -C /scratch/home \\
-                HOME=/scratch/home PATH=$bin vmm "$@"
+                HOME=/scratch/home PATH=$bin "$@"
         }
-        templates() { ls /scratch/home/.local/state/vmm/templates >>templates; }
 
         bin=/opt/vmm/bin
         cp -a staged/opt/vmm /opt
-        as_user image import /scratch/root first
-        as_user run first -- /busybox echo made >made
+        as_user vmm image import /scratch/root first
+        as_user vmm run first -- /busybox echo made >made
         rm -r /opt/vmm /scratch/home/.local
 
         bin=/usr/bin
         dpkg --no-triggers --install old.deb
-        as_user doctor
-        as_user image import /scratch/root first
-        as_user run first -- /busybox echo packaged >packaged
-        id=$(as_user create first)
-        as_user exec $id -- /busybox sh -c 'echo kept >/dev/shm/state'
+        as_user vmm doctor
+        as_user vmm image import /scratch/root first
+        as_user vmm run first -- /busybox echo packaged >packaged
+        id=$(as_user vmm create --name box first)
+        as_user vmm exec $id -- /busybox sh -c 'echo kept >/dev/shm/state'
 
         dpkg --no-triggers --install new.deb
-        as_user gc
-        as_user snapshot $id before
-        as_user exec $id -- /busybox rm /dev/shm/state
-        as_user rollback $id before
-        as_user exec $id -- /busybox cat /dev/shm/state >upgraded
-        as_user run before -- /busybox cat /dev/shm/state >>upgraded
-        as_user rm $id
+        as_user vmm gc
+        as_user vmm snapshot $id before
+        as_user vmm exec $id -- /busybox rm /dev/shm/state
+        as_user vmm rollback $id before
+        as_user vmm exec $id -- /busybox cat /dev/shm/state >upgraded
+        as_user vmm run before -- /busybox cat /dev/shm/state >>upgraded
+        for line in 'vmm exec b' 'vmm rollback box '; do
+            as_user bash -c "$(cat complete)" /usr/share/bash-completion/completions/vmm "$line"
+        done >completed
+        as_user vmm rm $id
 
         dpkg --no-triggers --purge vmm-sandbox
         ls -d /usr/bin/vmm* /usr/lib/vmm /usr/share/vmm /etc/apparmor.d/vmm >left 2>/dev/null || true"""
@@ -123,6 +127,8 @@ def test_an_ordinary_user_runs_what_was_installed(tmp_path):
     lines_of = in_lab(job, script, vmm=prefix / "bin/vmm", env=empty_store)
     assert lines_of("made") == ["made"] and lines_of("packaged") == ["packaged"]
     assert lines_of("upgraded") == ["kept", "kept"]
+    sandboxes, snapshots = lines_of("completed")
+    assert "box" in sandboxes.split() and snapshots == "before"
     assert lines_of("left") == []
 
 
@@ -153,7 +159,9 @@ def check_notices(prefix):
 
 def check_profile(prefix, named_prefix):
     profile = (prefix / "share/vmm/apparmor-profile").read_text()
-    assert f'"{named_prefix}/bin/{{vmm,vmm-gateway,' in profile and "  userns,\n" in profile
+    folder, programs = re.search(r'"(.*)/\{(.*)\}"', profile).groups()
+    assert folder == f"{named_prefix}/bin" and {"vmm", "vmm-gateway"} <= set(programs.split(","))
+    assert "  userns,\n" in profile
     if not Path("/etc/apparmor.d/abi/4.0").exists():
         profile = profile.replace("abi/4.0", "abi/3.0").replace("userns,", "")
     call("/usr/sbin/apparmor_parser", "--skip-kernel-load", "--skip-cache", input=profile)
@@ -165,7 +173,12 @@ def test_install_upgrade_and_uninstall(tmp_path):
     (prefix / "bin").mkdir(parents=True)
     (prefix / "bin/other").touch()
     (tmp_path / "listed").write_text("run @PREFIX@/bin/vmm\n")
-    make("install", *places, env={"INSTALL_FILES": f"{tmp_path}/listed:share/vmm/old/unit"}, umask=0o77)
+    make(
+        "install",
+        *places,
+        env={"INSTALL_FILES": f"{tmp_path}/listed:share/vmm/old/unit"},
+        umask=0o77,
+    )
 
     assert (prefix / "share/vmm/old/unit").read_text() == "run /opt/my tools/bin/vmm\n"
     for name in files_in(prefix) - {"bin/other"}:
@@ -216,12 +229,8 @@ def test_doctor_points_to_the_apparmor_profile(tmp_path):
 
 
 def complete(store, line):
-    script = f"""
-        source '{COMPLETION}'
-        COMP_LINE=$1 COMP_POINT=${{#1}}
-        _vmm vmm "${{1##*[ :]}}"
-        printf '%s\\n' "${{COMPREPLY[@]}}" """
-    return set(store.text(prefix=["bash", "-c", script, "bash", line], cwd=store.home).split())
+    bash = ["bash", "-c", COMPLETE, SOURCE / "tools/package/completion.bash", line]
+    return set(store.text(prefix=bash, cwd=store.home).split())
 
 
 def test_completion_of_commands_options_and_images(own_store):
