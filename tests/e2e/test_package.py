@@ -15,8 +15,13 @@ pytestmark = pytest.mark.native
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = KERNELS.parents[1]
+HAS_APPARMOR_4 = Path("/etc/apparmor.d/abi/4.0").exists()
 # For bash -c, with the completion's file and a command line.
-COMPLETE = """source "$0"; COMP_LINE=$1 COMP_POINT=${#1}; _vmm vmm "${1##*[ :]}"; echo "${COMPREPLY[@]}" """
+COMPLETE = """
+    source "$0"
+    COMP_LINE=$1 COMP_POINT=${#1} _vmm vmm "${1##*[ :]}"
+    echo "${COMPREPLY[@]}"
+"""
 
 
 def call(*command, status=0, **options):
@@ -121,14 +126,21 @@ def test_an_ordinary_user_runs_what_was_installed(tmp_path):
         done >completed
         as_user vmm rm $id
 
+        # As where AppArmor can parse the profile.
+        ls /etc/apparmor.d >profiles
+        sed -i '/^abi/d; /userns,/d' /usr/share/vmm/apparmor-profile
+        /var/lib/dpkg/info/vmm-sandbox.postinst configure
+        test -f /etc/apparmor.d/vmm
+
         dpkg --no-triggers --purge vmm-sandbox
-        ls -d /usr/bin/vmm* /usr/lib/vmm /usr/share/vmm /etc/apparmor.d/vmm >left 2>/dev/null || true"""
+        find /usr/bin /usr/lib /usr/share /etc/apparmor.d -maxdepth 1 -name 'vmm*' >left"""
     empty_store = {**os.environ, "VMM_HOME": str(tmp_path / "store")}
     lines_of = in_lab(job, script, vmm=prefix / "bin/vmm", env=empty_store)
     assert lines_of("made") == ["made"] and lines_of("packaged") == ["packaged"]
     assert lines_of("upgraded") == ["kept", "kept"]
     sandboxes, snapshots = lines_of("completed")
     assert "box" in sandboxes.split() and snapshots == "before"
+    assert ("vmm" in lines_of("profiles")) == HAS_APPARMOR_4
     assert lines_of("left") == []
 
 
@@ -162,7 +174,7 @@ def check_profile(prefix, named_prefix):
     folder, programs = re.search(r'"(.*)/\{(.*)\}"', profile).groups()
     assert folder == f"{named_prefix}/bin" and {"vmm", "vmm-gateway"} <= set(programs.split(","))
     assert "  userns,\n" in profile
-    if not Path("/etc/apparmor.d/abi/4.0").exists():
+    if not HAS_APPARMOR_4:
         profile = profile.replace("abi/4.0", "abi/3.0").replace("userns,", "")
     call("/usr/sbin/apparmor_parser", "--skip-kernel-load", "--skip-cache", input=profile)
 
@@ -224,7 +236,7 @@ def test_doctor_points_to_the_apparmor_profile(tmp_path):
     host = [*PRIVATE_MOUNTS, "sh", "-ec", script, "sh", GUESTS / "without", "namespaces"]
     checks = Vmm(tmp_path).json("doctor", "--json", prefix=host, status=1)["checks"]
     (detail,) = (check["detail"] for check in checks if check["name"] == "namespaces")
-    profile = Path(re.search(r"cp '(.*)' /etc/apparmor.d/vmm", detail)[1])
+    profile = Path(re.search(r"install -m 644 '(.*)' /etc/apparmor.d/vmm", detail)[1])
     assert f'"{BUILD}/bin/' in profile.read_text()
 
 

@@ -100,11 +100,11 @@ static int check_namespaces(struct err *detail)
 
 	if (!rc || !jail_apparmor_restricts() || install_path(APPARMOR_PROFILE, &profile, &missing))
 		return rc;
-	return err_set(
-		detail, rc,
-		"AppArmor gives user namespaces only to programs with a profile (as root, "
-		"run: cp '%s' /etc/apparmor.d/vmm && apparmor_parser -r /etc/apparmor.d/vmm)",
-		profile.text);
+	return err_set(detail, rc,
+		       "AppArmor gives user namespaces only to programs with a profile (as root, "
+		       "run: install -m 644 '%s' /etc/apparmor.d/vmm && apparmor_parser -r "
+		       "/etc/apparmor.d/vmm)",
+		       profile.text);
 }
 
 static int check_landlock(struct err *detail)
