@@ -122,7 +122,7 @@ static void challenges_read_in_any_spelling(void **state)
 	expect_realm("bearer scope=\"x:pull,realm=no\" , REALM = a", "a");
 	expect_realm("Basic realm=\"a\", Bearer realm=\"b\\\"c\"", "b\"c");
 	expect_realm("Bearer service=s, Basic realm=\"a\"", "");
-	expect_realm("Bearer =,realm=\"open\\", "open\\");
+	expect_realm("Bearer a=,=,realm=\"open\\", "open\\");
 	assert_null(challenge_find("Basic realm=\"Bearer\"", "Bearer"));
 }
 

@@ -11,7 +11,7 @@
 
 #define WORKERS 3
 #define LOOK_EVERY_NS (100 * NS_PER_MS)
-#define BAR_CELLS 20
+#define BAR_CELLS 10
 #define LAYER_BAR_CELLS 5
 
 enum stage {
