@@ -178,6 +178,16 @@ def test_an_interrupt_keeps_the_variables(py):
         assert py("x").stdout == b"1\n"
 
 
+def test_an_interrupt_cuts_no_result_in_two(py):
+    call = py.spawn("--json", "while True: display('x' * 1_000_000)")
+    call.stdout.readline()
+    first = call.stdout.readline()
+    call.terminate()
+    *results, last = map(json.loads, [first, *call.stdout])
+    assert {len(result["text"]) for result in results} == {1_000_002}
+    assert (last["name"], finish(call)) == ("KeyboardInterrupt", (130, ""))
+
+
 def test_code_that_ignores_an_interrupt_is_killed(py):
     call = py.begin(f"import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\n{SPIN}")
     call.terminate()

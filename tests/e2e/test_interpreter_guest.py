@@ -76,3 +76,13 @@ def test_running_out_of_memory_ends_only_the_context(vmm, warm):
     greedy = "held = []\nwhile True: held.append(b'x' * 2**24)"
     assert b"out of memory" in vmm("exec", warm, "--", "py", greedy, status=137).stderr
     assert py(vmm, warm, "import sys; 'numpy' in sys.modules") == "True"
+
+
+@pytest.mark.soak
+def test_a_build_adds_it_to_an_image_without_numpy(vmm):
+    vmm("image", "build", "plain-interpreter", "--from", "python", "--interpreter")
+    try:
+        assert vmm.text("run", "--read-only", "plain-interpreter", "--", "py", "6 * 7") == "42"
+    finally:
+        vmm("rm", "--all")
+        vmm("image", "rm", "plain-interpreter")

@@ -12,6 +12,7 @@ import sys
 import traceback
 from collections.abc import Coroutine
 from contextlib import suppress
+from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from .display import shorten
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import asyncio
 
 OUR_FOLDER = os.path.dirname(__file__) + os.sep
+INTERRUPTED_STATUS = 128 + signal.SIGINT
 FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 
@@ -43,11 +45,20 @@ def run(code: bytes, name: str, namespace: dict[str, Any]) -> object:
         tree.body.pop()
         parts.append(compile(ast.Expression(last.value), name, "eval", FLAGS, dont_inherit=True))
     parts.insert(0, compile(tree, name, "exec", FLAGS, dont_inherit=True))
+    if any(part.co_flags & inspect.CO_COROUTINE for part in parts):
+        return _await(_run_in_loop(parts, namespace))
+    value = None
+    for part in parts:
+        value = eval(part, namespace)
+    return value
+
+
+async def _run_in_loop(parts: list[CodeType], namespace: dict[str, Any]) -> object:
     value = None
     for part in parts:
         value = eval(part, namespace)
         if part.co_flags & inspect.CO_COROUTINE:
-            value = _await(value)
+            value = await value
     return value
 
 
@@ -101,7 +112,7 @@ def describe(error: BaseException) -> Failure:
         error.text = linecache.getline(error.filename or "", error.lineno)
     report = traceback.TracebackException.from_exception(error)
     _hide_our_frames(report)
-    status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    status = INTERRUPTED_STATUS if isinstance(error, KeyboardInterrupt) else 1
     return Failure(name, shorten(str(report)), shorten("".join(report.format())), status)
 
 

@@ -1,4 +1,4 @@
-"""What the interpreter knows of random, NumPy, matplotlib and pandas. It needs none of the rest."""
+"""What the interpreter does for random, and for NumPy, matplotlib and pandas if they are there."""
 
 from __future__ import annotations
 

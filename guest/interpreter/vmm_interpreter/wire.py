@@ -6,6 +6,7 @@ import json
 import os
 import socket
 import struct
+import threading
 import time
 from contextlib import suppress
 
@@ -65,6 +66,8 @@ class Caller:
         self.fields: dict[int, bytes] = {}
         self.wants_json = False
         self._unsent: list[bytes] = []
+        self._sending_thread = 0
+        self._owes_interrupt = False
 
     def admit(self, rights: Rights) -> bool:
         """Reads the request, unless the caller may not make one."""
@@ -133,13 +136,25 @@ class Caller:
         self.finish(status)
 
     def _send(self, last: bytes) -> None:
-        frames, self._unsent = self._unsent, []
-        with suppress(OSError):
-            self.socket.sendall(b"".join([*frames, last]), socket.MSG_NOSIGNAL)
+        self._sending_thread = threading.get_ident()
+        try:
+            frames, self._unsent = self._unsent, []
+            with suppress(OSError):
+                self.socket.sendall(b"".join([*frames, last]), socket.MSG_NOSIGNAL)
+        finally:
+            self._sending_thread = 0
+
+    def interrupt(self) -> None:
+        """Raises KeyboardInterrupt, but never in the middle of a frame."""
+        self._owes_interrupt = self._sending_thread == threading.get_ident()
+        if not self._owes_interrupt:
+            raise KeyboardInterrupt
 
     def sync(self) -> None:
         """Waits until all so far is printed, so that later output comes after it."""
         self._send(frame(SYNC))
+        if self._owes_interrupt:
+            self.interrupt()
         with suppress(OSError):
             self.socket.recv(1)
 

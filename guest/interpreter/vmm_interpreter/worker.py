@@ -68,8 +68,8 @@ class Worker:
         running, meant = self._link.steps[RUNNING], self._link.steps[INTERRUPTED]
         if meant and meant != running:  # too late for the code that it was meant for
             self._link.steps[INTERRUPTED] = 0
-        elif running:
-            raise KeyboardInterrupt
+        elif running and self._caller:
+            self._caller.interrupt()
 
     def serve(self) -> NoReturn:
         idle = select.poll()
@@ -105,7 +105,7 @@ class Worker:
         self._link.hang_ups.register(caller.socket, select.EPOLLRDHUP)
         display.show_to(caller)
         status = self._attempt(caller, self._run)
-        if libraries.open_figures():
+        if status != cell.INTERRUPTED_STATUS and libraries.open_figures():
             status = self._attempt(caller, self._show_figures) or status
         display.show_to(None)
         self._surroundings.leave()
