@@ -1,7 +1,7 @@
 """
 The store in $VMM_HOME starts with the images `python` (Debian), `devel` (that with curl, git and
-pip), `busybox` and `static` (one program and nothing else). Tests share it, so that each image
-boots only once.
+pip), `interpreter` (that with a warm `py`), `busybox` and `static` (one program and nothing else).
+Tests share it, so that each image boots only once.
 """
 
 import os

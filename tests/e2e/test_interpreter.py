@@ -248,7 +248,7 @@ def test_the_code_sees_its_callers_surroundings(py, tmp_path):
 
 def test_contexts_are_apart_and_calls_queue(py, tmp_path):
     (tmp_path / "a b").mkdir()
-    py("import numpy, random; x = []")
+    py("x = []")
     (made,) = py.events("--create", "--cwd", "a b")
     assert made == {"id": made["id"], "language": "python", "cwd": str(tmp_path / "a b")}
     assert [each["id"] for each in py.events("--list")[0]] == ["default", made["id"]]
