@@ -1,5 +1,6 @@
 #include "tools/image/tape.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -28,6 +29,8 @@ int tape_open(struct tape *tape, int fd, int spool_fd, struct err *err)
 		tape->kept_bytes = tape->input_bytes;
 		return 0;
 	}
+	/* If it is a pipe, a larger one saves switches between its two ends. */
+	fcntl(fd, F_SETPIPE_SZ, (int)MIB);
 	tape->is_spooling = true;
 	return stream_open(fd, NULL, &tape->stream, err);
 }
