@@ -16,7 +16,7 @@ uint64_t program_started_ns;
 
 static const struct command command_image_import = {
 	.name = "image import",
-	.summary = "Make an image from a root tar or directory",
+	.summary = "Make an image from an OCI or Docker archive, or a root",
 	.helper = "bin/vmm-image",
 };
 
