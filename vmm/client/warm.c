@@ -100,7 +100,9 @@ int warm_start(const struct dialer *dialer, struct slice config, struct err *err
 		err_format_prefix(err,
 				  "it was not ready within %s (--ready-timeout sets the limit)",
 				  format_duration(limit_ms).text);
-	return rc;
+	/* What only a first request does is then done before the snapshot, and not in each clone.
+	 */
+	return rc || !has_field(&in, CONFIG_REHEARSE) ? rc : warm_rehearse(dialer, config, err);
 }
 
 int warm_rehearse(const struct dialer *dialer, struct slice config, struct err *err)

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from . import cell, display, libraries, wire
+from . import cell, display, libraries, pages, wire
 from .link import INTERRUPTED, RUNNING, Link
 from .surroundings import Surroundings
 
@@ -28,7 +28,7 @@ value = [len(str(n)) / 2 for n in range(3)]
 if "numpy" in sys.modules:
     import numpy
     value = (numpy.array(value) * numpy.arange(3) + numpy.zeros(3)).mean()
-print(f"{value}")
+print(value)
 value
 """
 
@@ -148,6 +148,8 @@ class Worker:
             self._notice = ""
             caller.sync()
         self._surroundings.enter(caller)
+        if is_rehearsal:
+            pages.unshare_heap()
         namespace = {} if is_rehearsal else vars(self._main)
         code = REHEARSAL if is_rehearsal else caller.fields.get(wire.CODE, b"")
         value = cell.run(code, f"<cell {self._calls}>", namespace)
