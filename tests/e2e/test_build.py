@@ -8,18 +8,23 @@ import pytest
 from jail_tools import trail
 from mock_namespaces import DNS_V4
 from network_tools import hello, hint
-from snapshot_tools import ROOT, field_of, layers_of, private_store
+from snapshot_tools import ROOT, field_of, layers_of
 
 TAG_DISK_MAP = 19
 PAGE = 4096
 ZEROS = 0xFFFFFFFF
 WHO = "echo $(id -u) $(id -G) $PWD $HOME $A $B"
+START = "sleep 1; echo $$ $(id -un) $A $PWD >/tmp/warm; exec sleep 6000"
+WARM = "--start", START, "--ready", "test -s /tmp/warm"
+ALIVE = "read pid rest </tmp/warm && kill -0 $pid && echo $rest"
 
 
 @pytest.fixture
 def store(vmm):
-    with private_store(vmm) as private:
-        yield private
+    """The shared one, whose images have been booted already."""
+    yield vmm
+    for name in "app", "other", "next":
+        vmm("image", "rm", name, status=None)
 
 
 def build(vmm, name, *steps, base="busybox", **options):
@@ -57,20 +62,20 @@ def write_disk(vmm, name, path):
         disk.truncate()
 
 
-def test_a_static_binary_runs_alone_as_its_images_command(own_store):
-    assert "no ENTRYPOINT or CMD" in own_store.fails("run", "static")
-    build(own_store, "app", "--cmd", "/hello", "--workdir", "/", base="static")
-    assert own_store.text("run", "app") == "hello"
-    shell = own_store("run", "app", "--", "sh", "-c", "true", status=127)
+def test_a_static_binary_runs_alone_as_its_images_command(store):
+    assert "no ENTRYPOINT or CMD" in store.fails("run", "static")
+    build(store, "app", "--cmd", "/hello", base="static")
+    assert store.text("run", "app") == "hello"
+    shell = store("run", "app", "--", "sh", "-c", "true", status=127)
     assert shell.stderr == b"vmm: sh: command not found\n"
-    failure = build(own_store, "app", "--run", "true", base="static", status=125)
+    failure = build(store, "app", "--run", "true", base="static", status=125)
     assert "status 127: /bin/sh: command not found" in failure
 
 
 def test_a_request_beats_the_image_which_beats_the_default(store, tmp_path):
     steps = "--env", "A=image", "--env", "B=kept", "--user", "ada", "--workdir", "/srv/app"
-    command = "--entrypoint", "env", "--entrypoint", "C=entry", "--cmd", "printenv", "--cmd", "C"
-    build(store, "app", *steps, *command)
+    entrypoint = "--entrypoint", "env", "--entrypoint", "C=entry"
+    build(store, "app", *steps, *entrypoint, "--cmd", "sh", "--cmd", "-c", "--cmd", "echo $C")
     sandbox = store.text("create", "app")
     assert store.sh(sandbox, WHO) == "1200 1200 50 /srv/app /home/ada image kept"
     flags = "--user", "4242", "--cwd", "..", "--env", "A=request"
@@ -84,8 +89,8 @@ def test_a_request_beats_the_image_which_beats_the_default(store, tmp_path):
 
     store("snapshot", sandbox, "saved")
     assert store.text("run", "--name", "audited", "saved") == "entry"
-    assert trail(store, "audited", "exec")[0]["argv"] == ["env", "C=entry", "printenv", "C"]
-    assert store.text("run", "app", "--", "printenv", "C", "A").split() == ["entry", "image"]
+    assert trail(store, "audited", "exec")[0]["argv"] == ["env", "C=entry", "sh", "-c", "echo $C"]
+    assert run(store, "app", "echo $C $A") == "entry image"
     assert store.text("run", "--entrypoint", "pwd", "app") == "/srv/app"
     assert run(store, "app", "echo ${C-cleared}", "--entrypoint", "") == "cleared"
     assert "no command" in store.fails("run", "--entrypoint", "", "app")
@@ -100,8 +105,7 @@ def test_an_images_unknown_user_never_becomes_root(store):
     build(store, "app", "--user", "ghost")
     assert "no user 'ghost'" in store.fails("run", "app", "--", "id")
     assert run(store, "app", "id -u", *ROOT) == "0"
-    failure = build(store, "next", "--run", "id", base="app", status=125)
-    assert "no user 'ghost'" in failure
+    assert "no user 'ghost'" in build(store, "next", "--run", "id", base="app", status=125)
 
 
 def test_a_changed_step_runs_again_with_those_after_it(store, tmp_path):
@@ -123,7 +127,7 @@ def test_a_changed_step_runs_again_with_those_after_it(store, tmp_path):
     log = build(store, "app", *steps)
     assert "ran first 0\n" in log and "ran last 1200 one\n" in log
     built, booted = image_id(store, "app"), templates(store)
-    listing = run(store, "app", "id -un; stat -c %U:%a in/sub; pwd").split()
+    listing = run(store, "app", "id -un; stat -c %U:%a in; pwd").split()
     assert listing == ["user", "ada:750", "/app"]
     assert store.json("snapshot", "ls", "--json") == store.json("ls", "--json") == []
     (tree / "sub/file").touch()
@@ -147,29 +151,30 @@ def test_a_changed_step_runs_again_with_those_after_it(store, tmp_path):
 
 
 def test_every_new_sandbox_has_the_warmed_process(store):
-    start = "sleep 1; echo $$ $(id -un) $A $PWD >/tmp/warm; exec sleep 6000"
-    alive = "read pid rest </tmp/warm && kill -0 $pid && echo $rest"
-    build(store, "app", "--env", "A=a", "--start", start, "--ready", "test -s /tmp/warm")
-    built, booted = image_id(store, "app"), templates(store)
-    assert [run(store, "app", alive) for _ in range(2)] == ["user a /home/user"] * 2
+    build(store, "app", "--env", "A=a", *WARM)
+    booted = templates(store)
+    assert [run(store, "app", ALIVE) for _ in range(2)] == ["user a /home/user"] * 2
     assert templates(store) == booted
-
-    failure = build(store, "app", "--start", "echo oops >&2; exit 4", "--ready", "false", status=125)
-    assert "its start command ended with status 4: oops" in failure
+    built = image_id(store, "app")
+    broken = "--start", "echo oops >&2; exit 4", "--ready", "false"
+    assert "start command ended with status 4: oops" in build(store, "app", *broken, status=125)
     assert image_id(store, "app") == built
 
+
+@pytest.mark.soak
+def test_a_derived_image_inherits_the_warmed_process(store):
+    build(store, "app", *WARM)
     # Its steps have no such process, which would leave its files in the image.
     build(store, "next", "--run", "! test -e /tmp/warm", "--env", "A=b", base="app")
     sandbox = store.json("inspect", store.text("create", "next"))
-    assert store.sh(sandbox["id"], alive) == "user b /home/user"
+    assert store.sh(sandbox["id"], ALIVE) == "user b /home/user"
     assert sandbox["disk_bytes"] == 8 << 30
 
 
 @pytest.mark.soak
 def test_other_machines_are_warmed_too_and_readiness_has_a_deadline(store):
-    warm = "--start", "touch /tmp/warm; sleep 6000", "--ready", "test -e /tmp/warm"
-    build(store, "app", "--user", "ada", "--workdir", "/app", *warm)
-    assert run(store, "app", "ls /tmp/warm; touch ~/new; pwd", "--read-only") == "/tmp/warm\n/app"
+    build(store, "app", "--user", "ada", "--workdir", "/app", *WARM)
+    assert run(store, "app", f"touch ~/new && {ALIVE}", "--read-only") == "ada /app"
     never = "--ready", "echo not yet; false", "--ready-timeout", "2s"
     failure = build(store, "next", *never, base="app", status=125)
     assert "not ready within 2s" in failure and "not yet" in failure
