@@ -5,7 +5,8 @@ import struct
 import subprocess
 
 import pytest
-from jail_tools import trail
+from harness import SOAK
+from jail_tools import Wrapped, trail
 from mock_namespaces import DNS_V4
 from network_tools import hello, hint
 from snapshot_tools import ROOT, field_of, layers_of
@@ -180,10 +181,11 @@ def test_other_machines_are_warmed_too_and_readiness_has_a_deadline(store):
     assert "not ready within 2s" in failure and "not yet" in failure
 
 
-def test_a_step_reaches_only_what_is_allowed_and_leaves_no_secret(near, world):
+def test_a_step_reaches_only_what_is_allowed_and_leaves_no_secret(store, world, tmp_path):
     def fetch(host):
-        return "--run", f"curl -sS -H \"Authorization: $TOKEN\" https://{host}"
+        return "--run", f'curl -sS -H "Authorization: $TOKEN" https://{host}'
 
+    near = Wrapped(store, *world.prefix)
     value = secrets.token_hex(16)
     closed = build(near, "app", *fetch("api.test"), base="devel", status=125)
     assert "--run curl" in closed and not world.requests
@@ -195,12 +197,17 @@ def test_a_step_reaches_only_what_is_allowed_and_leaves_no_secret(near, world):
     assert [request.headers["authorization"] for request in world.requests] == [value]
 
     links = "ln -s /usr/local/share/ca-certificates/vmm-sandbox.crt /etc/ssl/certs/vmm-sandbox.pem"
-    build(near, "app", *flags, "--run", links, **options)
-    line = (near.home / "authority.pem").read_text().split("CERTIFICATE-----\n")[1][:64]
+    warm = "--start", "curl -sS http://other.test >/run/lock/got", "--allow", "other.test"
+    build(near, "app", *flags, "--run", links, *warm, "--ready", "test -s /run/lock/got", **options)
+    line = (store.home / "authority.pem").read_text().split("CERTIFICATE-----\n")[1][:64]
     search = f"grep -rlF '{line}' /etc/ssl /usr/local/share; ls /etc/ssl/certs | grep vmm"
-    assert run(near, "app", f"{search}; echo ${{TOKEN-none}}") == "none"
-    near("image", "rm", "app")
-    assert not list((near.home / "builds").iterdir())
+    found = run(store, "app", f"{search}; echo ${{TOKEN-none}}; cat /run/lock/got")
+    assert found.splitlines() == ["none", hello("other.test")]
+    if SOAK:  # it reads the whole image
+        disk = write_disk(store, "app", tmp_path / "disk")
+        assert not any(line.encode() in data for data in disk)
+    store("image", "rm", "app")
+    assert not (store.home / "builds/app").exists()
 
 
 @pytest.mark.native
