@@ -37,7 +37,8 @@ static int fork_sandbox(struct client *client, const struct arguments *arguments
 			 : sandbox_find(client, arguments->operands.word[0], &parent, err);
 
 	if (!rc)
-		rc = sandbox_fork(&parent, arguments->count, note_child, &tally, err);
+		rc = sandbox_fork(&parent, arguments->count, arguments->sandbox.ttl_ms, note_child,
+				  &tally, err);
 	if (!rc && arguments->json)
 		rc = print_json(json_incref(tally.ids), err);
 	json_decref(tally.ids);

@@ -99,6 +99,7 @@ static const struct option {
 	{OPTIONS_ALL, 0, "all", VALUE_NONE, AT(all), NULL, "every sandbox"},
 	{OPTIONS_SYNC, 0, "sync", VALUE_NONE, AT(sync), NULL, "return only when it would survive a power cut"},
 	{OPTIONS_COUNT, 'n', "count", VALUE_COUNT, AT(count), "N", "how many (default 1)"},
+	{OPTIONS_COUNT, 0, "ttl", VALUE_DURATION, AT(limits.ttl_ms), "TIME", "remove them after this long (default: when the parent's --ttl ends)"},
 	{OPTIONS_VERIFY, 0, "verify", VALUE_NONE, AT(verify), NULL, "also read every layer, and compare it with its checksum"},
 	{OPTIONS_SIGNAL, 's', "signal", VALUE_TEXT, AT(signal), "SIGNAL", "a name or number (default TERM)"},
 	{OPTIONS_JSON, 0, "json", VALUE_NONE, AT(json), NULL, "print the result as JSON"},

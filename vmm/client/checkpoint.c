@@ -128,8 +128,8 @@ static void start_children(struct sandbox *parent, const struct heritage *herita
 	}
 }
 
-int sandbox_fork(struct sandbox *parent, size_t count, fork_report_fn *report, void *context,
-		 struct err *err)
+int sandbox_fork(struct sandbox *parent, size_t count, uint64_t ttl_ms, fork_report_fn *report,
+		 void *context, struct err *err)
 {
 	const struct store *store = &parent->client->store;
 	/* It keeps the checkpoint from collection until every child stands on it. */
@@ -148,6 +148,8 @@ int sandbox_fork(struct sandbox *parent, size_t count, fork_report_fn *report, v
 		return rc;
 	if (network.settings.len)
 		net_launch_add_pins(store, parent->id, &network);
+	if (ttl_ms)
+		info.record.expires_ns = clock_ns(CLOCK_REALTIME) + ttl_ms * NS_PER_MS;
 	start_children(parent, &(struct heritage){&info.record, &network, checkpoint.id}, count,
 		       report, context);
 	return 0;

@@ -26,6 +26,7 @@ typedef void fork_report_fn(void *context, struct sandbox *child, const struct e
 /*
  * Starts `count` children from one checkpoint. They inherit the parent's timers, policy and
  * network, but not its ports. A paused parent stays paused. It fails only if no child could start.
+ * `ttl_ms` is 0, or their own lifetime.
  */
-MUST_CHECK int sandbox_fork(struct sandbox *parent, size_t count, fork_report_fn *report,
-			    void *context, struct err *err);
+MUST_CHECK int sandbox_fork(struct sandbox *parent, size_t count, uint64_t ttl_ms,
+			    fork_report_fn *report, void *context, struct err *err);
