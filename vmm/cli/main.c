@@ -26,6 +26,12 @@ static const struct command command_image_pull = {
 	.helper = "bin/vmm-image",
 };
 
+static const struct command command_serve = {
+	.name = "serve",
+	.summary = "Serve E2B's API, for its SDKs",
+	.helper = "bin/vmm-serve",
+};
+
 static const struct command command_bench = {
 	.name = "bench",
 	.summary = "Measure starts, snapshots, memory and throughput",
@@ -74,6 +80,7 @@ static const struct command *const commands[] = {
 	&command_image_build,
 	&command_image_ls,
 	&command_image_rm,
+	&command_serve,
 	&command_boot,
 	&command_doctor,
 	&command_bench,

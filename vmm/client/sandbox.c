@@ -91,6 +91,8 @@ int sandbox_dial(struct sandbox *sandbox, struct err *err)
 		return has_stopped(sandbox, err);
 	if (state != SANDBOX_IS_PAUSED)
 		return fd;
+	if (!sandbox->client->keeper_main)
+		return err_set(err, EHOSTDOWN, "sandbox %s is paused", sandbox->id);
 
 	int rc = sandbox_resume(sandbox, fd_take(&lock), err);
 

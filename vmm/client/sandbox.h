@@ -8,7 +8,10 @@
 #include "vmm/protocol/launch.h"
 
 struct client {
-	/* What a new keeper runs, in a fork of this process, which must have one thread. */
+	/*
+	 * What a new keeper runs, in a fork of this process, which must have one thread. With NULL
+	 * nothing can be started, and what would resume a sandbox gives -EHOSTDOWN.
+	 */
 	keeper_main_fn *keeper_main;
 	struct store store;
 };

@@ -1,0 +1,15 @@
+/* From E2B's network settings to vmm's, within what the operator allows. */
+#pragma once
+
+#include "tools/serve/program.h"
+
+/* Checks the operator's rules. */
+MUST_CHECK int egress_init(struct server *server, struct err *err);
+/* Checks the members `network` and `allow_internet_access` of a request to create. */
+MUST_CHECK int egress_check(struct exchange *exchange, json_t *request);
+
+/* The options of `vmm create` for those members, and the variables that they refer to. */
+MUST_CHECK int egress_words(const struct server *server, json_t *record, struct word_list *options,
+			    struct word_list *env, struct err *err);
+/* The variables alone, which a resume and a fork need again. */
+void egress_secrets(json_t *record, struct word_list *env);

@@ -1,0 +1,5 @@
+#include "tools/serve/router.h"
+
+const struct route extension_routes[] = {
+	{0},
+};

@@ -1,0 +1,292 @@
+#include "tools/serve/hosted.h"
+
+#include <nettle/memops.h>
+#include <search.h>
+#include <stdlib.h>
+
+#include "tools/serve/records.h"
+#include "tools/serve/shape.h"
+#include "tools/serve/thread.h"
+#include "vmm/base/text.h"
+
+#define FOLDER "sandboxes"
+
+/* A tree of ids, each the first member of its sandbox. It holds a reference to each. */
+static struct {
+	pthread_mutex_t lock;
+	void *root;
+} table = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static int compare_ids(const void *a, const void *b)
+{
+	return strcmp(a, b);
+}
+
+struct hosted *hosted_hold(struct hosted *sandbox)
+{
+	sandbox->references++;
+	return sandbox;
+}
+
+void hosted_release(struct hosted *sandbox)
+{
+	if (--sandbox->references)
+		return;
+	json_decref(sandbox->record);
+	buf_free(&sandbox->env);
+	free(sandbox);
+}
+
+json_t *hosted_record(struct hosted *sandbox)
+{
+	SCOPED_LOCK(&sandbox->record_lock);
+
+	return json_incref(sandbox->record);
+}
+
+int hosted_amend(struct hosted *sandbox, json_t *changes, struct err *err)
+{
+	json_auto_t *old = hosted_record(sandbox);
+	json_auto_t *record = json_copy(old);
+
+	if (json_object_update_new(record, changes))
+		return err_sys(err, ENOMEM, "cannot change sandbox %s", sandbox->id);
+
+	/* What is paused outlives the host's boot. */
+	int rc = record_save(sandbox->server, FOLDER, sandbox->id, record, sandbox->is_paused, err);
+
+	if (rc)
+		return rc;
+	if (sandbox->is_gone)
+		record_remove(sandbox->server, FOLDER, sandbox->id);
+
+	SCOPED_LOCK(&sandbox->record_lock);
+
+	sandbox->ends_ns = count_member(record, "endsNs", 0);
+	json_decref(sandbox->record);
+	sandbox->record = json_incref(record);
+	return 0;
+}
+
+static bool copy_token(char *to, const char *token)
+{
+	return token && strlen(token) == TOKEN_BYTES - 1 && !text_copy(to, TOKEN_BYTES, token);
+}
+
+static bool fill(struct hosted *sandbox, json_t *record, const struct sandbox_info *info)
+{
+	json_t *network = json_object_get(record, "network");
+
+	text_copy(sandbox->id, sizeof(sandbox->id), info->record.id);
+	sandbox->allows_public_traffic =
+		!json_is_false(json_object_get(network, "allowPublicTraffic"));
+	sandbox->auto_pause = flag_member(record, "autoPause");
+	sandbox->auto_resume = flag_member(json_object_get(record, "autoResume"), "enabled");
+	sandbox->cpus = info->record.cpus;
+	sandbox->memory = info->record.memory;
+	sandbox->created_ns = info->record.created_ns;
+	sandbox->ends_ns = count_member(record, "endsNs", 0);
+	sandbox->is_paused = info->state == SANDBOX_IS_PAUSED;
+	sandbox->record = json_incref(record);
+	put_variables(&sandbox->env, json_object_get(record, "envVars"));
+	return (sandbox->tenant = tenant_named(text_member(record, "tenant"))) &&
+	       copy_token(sandbox->access_token, text_member(record, "accessToken")) &&
+	       copy_token(sandbox->traffic_token, text_member(record, "trafficToken")) &&
+	       !sandbox->env.failed;
+}
+
+/* On success the caller has a reference too. */
+static int add(struct server *server, const char *id, json_t *record, struct hosted **added,
+	       struct err *err)
+{
+	struct sandbox handle = {.client = &server->client, .connection = -1};
+	struct sandbox_info info;
+	int rc = text_copy(handle.id, sizeof(handle.id), id)
+			 ? err_set(err, EINVAL, "it names no sandbox")
+			 : sandbox_describe(&handle, &info, err);
+	struct hosted *sandbox = rc ? NULL : malloc(sizeof(*sandbox));
+
+	if (!sandbox)
+		return rc ? rc : err_sys(err, ENOMEM, "cannot take up sandbox %s", id);
+	*sandbox = (struct hosted){.server = server,
+				   .turn = PTHREAD_MUTEX_INITIALIZER,
+				   .record_lock = PTHREAD_MUTEX_INITIALIZER,
+				   .references = 1};
+
+	bool is_whole = fill(sandbox, record, &info);
+	SCOPED_LOCK(&table.lock);
+
+	if (is_whole && tsearch(sandbox, &table.root, compare_ids)) {
+		*added = hosted_hold(sandbox);
+		return 0;
+	}
+	hosted_release(sandbox);
+	return err_set(err, EBADMSG, "the record of sandbox %s is not whole", id);
+}
+
+static int take_record(struct server *server, const char *id, json_t *record, struct err *err)
+{
+	struct hosted *sandbox;
+	int rc = add(server, id, record, &sandbox, err);
+
+	if (!rc)
+		hosted_release(sandbox);
+	if (rc == -ENOENT)
+		record_remove(server, FOLDER, id);
+	return rc == -ENOENT ? 0 : rc;
+}
+
+int hosted_load_all(struct server *server, struct err *err)
+{
+	return records_load(server, FOLDER, take_record, err);
+}
+
+int hosted_adopt(struct server *server, const char *id, json_t *record, struct hosted **sandbox,
+		 struct err *err)
+{
+	static const char *const tokens[] = {"accessToken", "trafficToken"};
+	char token[TOKEN_BYTES];
+
+	for (size_t i = 0; i < ARRAY_LEN(tokens); i++) {
+		random_hex(token, TOKEN_BYTES - 1);
+		json_object_set_new(record, tokens[i], json_string(token));
+	}
+
+	int rc = record_save(server, FOLDER, id, record, false, err);
+
+	if (!rc && (rc = add(server, id, record, sandbox, err)))
+		record_remove(server, FOLDER, id);
+	return rc;
+}
+
+void hosted_forget(struct hosted *sandbox)
+{
+	if (atomic_exchange(&sandbox->is_gone, true))
+		return;
+	record_remove(sandbox->server, FOLDER, sandbox->id);
+
+	SCOPED_LOCK(&table.lock);
+
+	tdelete(sandbox, &table.root, compare_ids);
+	hosted_release(sandbox);
+}
+
+struct selection {
+	hosted_test_fn *matches;
+	void *context;
+	struct buf found;
+};
+
+static void select_node(const void *node, VISIT order, void *context)
+{
+	struct selection *selection = context;
+	struct hosted *sandbox = *(struct hosted *const *)node;
+
+	if ((order == postorder || order == leaf) &&
+	    (!selection->matches || selection->matches(sandbox, selection->context)) &&
+	    buf_reserve(&selection->found, sizeof(void *)))
+		buf_append(&selection->found, &(void *){hosted_hold(sandbox)}, sizeof(void *));
+}
+
+static int compare_ages(const void *a, const void *b)
+{
+	const struct hosted *first = *(struct hosted *const *)a;
+	const struct hosted *second = *(struct hosted *const *)b;
+
+	return (first->created_ns > second->created_ns) - (first->created_ns < second->created_ns);
+}
+
+struct hosted_list hosted_select(hosted_test_fn *matches, void *context)
+{
+	struct selection selection = {matches, context, {0}};
+
+	pthread_mutex_lock(&table.lock);
+	twalk_r(table.root, select_node, &selection);
+	pthread_mutex_unlock(&table.lock);
+
+	struct hosted_list list = {selection.found.len / sizeof(void *),
+				   (struct hosted **)selection.found.data};
+
+	if (list.count)
+		qsort(list.sandbox, list.count, sizeof(void *), compare_ages);
+	return list;
+}
+
+void hosted_list_free(struct hosted_list *list)
+{
+	for (size_t i = 0; i < list->count; i++)
+		hosted_release(list->sandbox[i]);
+	free(list->sandbox);
+}
+
+static struct hosted *look_up(const char *id, const struct tenant *owner)
+{
+	SCOPED_LOCK(&table.lock);
+	struct hosted *const *found = tfind(id, &table.root, compare_ids);
+
+	return found && (!owner || (*found)->tenant == owner) ? hosted_hold(*found) : NULL;
+}
+
+int hosted_find_named(struct exchange *exchange)
+{
+	const char *id = exchange->parameter[0];
+
+	if ((exchange->sandbox = look_up(id, exchange->tenant)))
+		return 0;
+	return refuse(exchange, 404, "sandbox %.64s was not found", id);
+}
+
+static bool shows_token(struct exchange *exchange, const char *header, const char *token)
+{
+	const char *shown = exchange_header(exchange, header);
+
+	return shown && strlen(shown) == TOKEN_BYTES - 1 && memeql_sec(shown, token, TOKEN_BYTES);
+}
+
+int hosted_authorize(struct exchange *exchange, enum credential credential)
+{
+	if (!exchange->sandbox_id[0])
+		return refuse(exchange, 400, "E2b-Sandbox-Id is missing");
+	if (!exchange->sandbox && !(exchange->sandbox = look_up(exchange->sandbox_id, NULL)))
+		return refuse(exchange, 502, "sandbox %s was not found", exchange->sandbox_id);
+
+	const struct hosted *sandbox = exchange->sandbox;
+
+	if (credential == NEEDS_NOTHING ||
+	    shows_token(exchange, "X-Access-Token", sandbox->access_token) ||
+	    (credential == NEEDS_TRAFFIC_TOKEN &&
+	     shows_token(exchange, "E2B-Traffic-Access-Token", sandbox->traffic_token)))
+		return tenant_enter(exchange, sandbox->tenant);
+	return refuse(exchange, 401, "%s is missing or wrong",
+		      credential == NEEDS_TRAFFIC_TOKEN ? "E2B-Traffic-Access-Token"
+							: "X-Access-Token");
+}
+
+struct sandbox hosted_handle(struct hosted *sandbox)
+{
+	struct sandbox handle = {.client = &sandbox->server->client, .connection = -1};
+
+	memcpy(handle.id, sandbox->id, sizeof(handle.id));
+	return handle;
+}
+
+int hosted_describe(struct hosted *sandbox, struct sandbox_info *info, struct err *err)
+{
+	struct sandbox handle = hosted_handle(sandbox);
+	int rc = sandbox_describe(&handle, info, err);
+
+	/* E2B has no such state. The audit trail keeps the reason. */
+	if (!rc && info->state == SANDBOX_IS_STOPPED && !(rc = sandbox_remove(&handle, err)))
+		rc = -ENOENT;
+	if (rc == -ENOENT) {
+		hosted_forget(sandbox);
+		return err_set(err, rc, "sandbox %s was not found", sandbox->id);
+	}
+	/* Whoever has the turn is changing this, and knows better. */
+	if (!rc && !pthread_mutex_trylock(&sandbox->turn)) {
+		sandbox->is_paused = store_reference_id(
+			&handle.client->store, sandbox_file(sandbox->id, SANDBOX_PAUSED).text);
+		pthread_mutex_unlock(&sandbox->turn);
+	}
+	return rc;
+}

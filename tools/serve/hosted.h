@@ -1,0 +1,74 @@
+/* A sandbox that this server made. Any thread that holds a reference may use it. */
+#pragma once
+
+#include <pthread.h>
+
+#include "tools/serve/server.h"
+#include "tools/serve/tenant.h"
+
+#define TOKEN_BYTES 41
+
+struct hosted {
+	/* These never change. */
+	char id[SANDBOX_ID_BYTES];
+	struct server *server;
+	struct tenant *tenant;
+	char access_token[TOKEN_BYTES], traffic_token[TOKEN_BYTES];
+	bool allows_public_traffic, auto_pause, auto_resume;
+	uint64_t cpus, memory, created_ns;
+	struct buf env; /* TAG_ENV fields, for each command, before its own */
+
+	/* Held while it is paused, resumed, or given another lifetime or network. */
+	pthread_mutex_t turn;
+	/* Held only briefly, for `record`. */
+	pthread_mutex_t record_lock;
+	json_t *record; /* replaced, never changed; see hosted_record */
+	_Atomic uint64_t ends_ns;
+	_Atomic bool is_paused, is_ending, is_gone;
+	_Atomic unsigned references;
+};
+
+/*
+ * A record has the members of the request that made the sandbox (metadata, envVars, network,
+ * allow_internet_access, autoPause, autoResume, timeout), and tenant, templateID, alias,
+ * accessToken, trafficToken, idempotency and endsNs. This returns a reference to it, for reading.
+ */
+json_t *hosted_record(struct hosted *sandbox);
+/* Saves it with other values for some members, and takes `changes`. Hold `turn`. */
+MUST_CHECK int hosted_amend(struct hosted *sandbox, json_t *changes, struct err *err);
+
+/* Reads the records of the sandboxes that are still there, and drops the others. */
+MUST_CHECK int hosted_load_all(struct server *server, struct err *err);
+/* Saves `record` for a sandbox that has just started, with new tokens. Gives a reference. */
+MUST_CHECK int hosted_adopt(struct server *server, const char *id, json_t *record,
+			    struct hosted **sandbox, struct err *err);
+/* For one that has ended. */
+void hosted_forget(struct hosted *sandbox);
+
+struct hosted *hosted_hold(struct hosted *sandbox);
+void hosted_release(struct hosted *sandbox);
+
+/* References, the oldest first. */
+struct hosted_list {
+	size_t count;
+	struct hosted **sandbox;
+};
+
+/* `matches` runs under the table's lock, and must not block. NULL matches all. */
+typedef bool hosted_test_fn(const struct hosted *sandbox, void *context);
+struct hosted_list hosted_select(hosted_test_fn *matches, void *context);
+void hosted_list_free(struct hosted_list *list);
+#define SCOPED_HOSTED_LIST __attribute__((cleanup(hosted_list_free))) struct hosted_list
+
+/* A `begin`: sets exchange->sandbox to the tenant's that the first parameter names, or 404. */
+MUST_CHECK int hosted_find_named(struct exchange *exchange);
+/*
+ * The same for exchange->sandbox_id, by a token: 502 if it is gone, 401 for a wrong token.
+ * NEEDS_NOTHING checks none.
+ */
+MUST_CHECK int hosted_authorize(struct exchange *exchange, enum credential credential);
+
+/* For the calls of vmm/client, which give -EHOSTDOWN where they would resume it. */
+struct sandbox hosted_handle(struct hosted *sandbox);
+/* Asks the store, and takes note. One that has ended or stopped is forgotten, and -ENOENT. */
+MUST_CHECK int hosted_describe(struct hosted *sandbox, struct sandbox_info *info, struct err *err);

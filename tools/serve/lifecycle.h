@@ -1,0 +1,44 @@
+/*
+ * Starting, pausing, resuming and ending the server's sandboxes.
+ *
+ * The record says when a sandbox's time is up, and a timer here acts on it. One that is then to be
+ * killed also has its keeper's --ttl, so it ends even if no server runs.
+ */
+#pragma once
+
+#include "tools/serve/hosted.h"
+#include "tools/serve/program.h"
+
+/* Runs `vmm create` with `options`, and takes the sandbox up with `record`. Gives a reference. */
+MUST_CHECK int lifecycle_create(struct server *server, json_t *record,
+				const struct word_list *options, const char *from,
+				struct hosted **sandbox, struct err *err);
+
+/* Hears of each child, which it borrows, or of why one did not start. */
+typedef void child_fn(void *context, struct hosted *child, const struct err *failure);
+/* Fails only if none started. */
+MUST_CHECK int lifecycle_fork(struct hosted *parent, uint64_t count, uint64_t seconds,
+			      child_fn *report, void *context, struct err *err);
+
+enum timeout_change {
+	TIMEOUT_REPLACE,
+	TIMEOUT_LENGTHEN,
+};
+
+/* From now. -EHOSTDOWN if it is paused. */
+MUST_CHECK int lifecycle_set_timeout(struct hosted *sandbox, uint64_t seconds,
+				     enum timeout_change change, struct err *err);
+/* Resumes it for `seconds` and returns 1, or returns 0 if it runs. */
+MUST_CHECK int lifecycle_resume(struct hosted *sandbox, uint64_t seconds, struct err *err);
+/* -EEXIST if it is paused already. */
+MUST_CHECK int lifecycle_pause(struct hosted *sandbox, struct err *err);
+MUST_CHECK int lifecycle_kill(struct hosted *sandbox, struct err *err);
+
+MUST_CHECK int lifecycle_start_timer(struct err *err);
+
+/*
+ * Returns a connection to its keeper. A paused one is resumed if it resumes on traffic; otherwise
+ * that, like one that has ended, is -EHOSTDOWN.
+ */
+MUST_CHECK int hosted_dial(struct hosted *sandbox, struct err *err);
+struct dialer hosted_dialer(struct hosted *sandbox);

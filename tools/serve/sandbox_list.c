@@ -1,0 +1,160 @@
+/* GET /sandboxes. A page's token is the creation time of its last sandbox. */
+#include <inttypes.h>
+#include <microhttpd.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tools/serve/sandbox_json.h"
+#include "tools/serve/sandboxes.h"
+#include "tools/serve/shape.h"
+#include "vmm/base/text.h"
+
+#define MAX_PAGE 100
+
+struct filter {
+	struct exchange *exchange;
+	bool running, paused, ascending;
+	uint64_t after_ns, token, limit;
+	const char *template;
+	json_t *metadata;
+};
+
+static int read_states(struct filter *filter, const char *text)
+{
+	for (size_t len; *text; text += len + !!text[len]) {
+		len = strcspn(text, ",");
+		if (len == strlen("running") && !strncmp(text, "running", len))
+			filter->running = true;
+		else if (len == strlen("paused") && !strncmp(text, "paused", len))
+			filter->paused = true;
+		else
+			return -EINVAL;
+	}
+	return 0;
+}
+
+/* The SDKs encode each name and value twice more than the query itself. */
+static int read_metadata(struct filter *filter, const char *text)
+{
+	char *copy = strdup(text), *rest = copy;
+	int rc = copy ? 0 : -ENOMEM;
+
+	for (char *name; !rc && (name = strsep(&rest, "&")) && *name;) {
+		char *value = strchr(name, '=');
+
+		if (value)
+			*value++ = '\0';
+		for (int round = 0; value && round < 2; round++) {
+			MHD_http_unescape(name);
+			MHD_http_unescape(value);
+		}
+		if (!value || json_object_set_new(filter->metadata, name, json_string(value)))
+			rc = -EINVAL;
+	}
+	free(copy);
+	return rc;
+}
+
+static int read_time(const char *text, uint64_t *ns)
+{
+	struct tm time = {0};
+	char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &time);
+	double fraction = rest && *rest == '.' ? strtod(rest, &rest) : 0;
+
+	if (!rest || fraction >= 1 || (*rest && (!(rest = strptime(rest, "%z", &time)) || *rest)))
+		return -EINVAL;
+
+	long offset = time.tm_gmtoff;
+	time_t seconds = timegm(&time) - offset;
+
+	*ns = seconds < 0 ? 0
+			  : min_u64((uint64_t)seconds, UINT32_MAX) * NS_PER_S +
+				    (uint64_t)(fraction * (double)NS_PER_S);
+	return 0;
+}
+
+static int read_parameter(void *context, const char *name, const char *value)
+{
+	struct filter *filter = context;
+	int rc = 0;
+
+	if (!strcmp(name, "state"))
+		rc = read_states(filter, value);
+	else if (!strcmp(name, "metadata"))
+		rc = read_metadata(filter, value);
+	else if (!strcmp(name, "template"))
+		filter->template = value;
+	else if (!strcmp(name, "startedAfter"))
+		rc = read_time(value, &filter->after_ns);
+	else if (!strcmp(name, "order"))
+		rc = !(filter->ascending = !strcmp(value, "asc")) && strcmp(value, "desc") != 0;
+	else if (!strcmp(name, "limit"))
+		rc = parse_count(value, &filter->limit) || !filter->limit;
+	else if (!strcmp(name, "nextToken"))
+		rc = parse_count(value, &filter->token);
+	else
+		return refuse(filter->exchange, 400, "this server has no filter '%.100s'", name);
+	return rc ? refuse(filter->exchange, 400, "'%.100s' is no value for %s", value, name) : 0;
+}
+
+static bool is_text(const json_t *record, const char *name, const char *text)
+{
+	return text_member(record, name) && !strcmp(text_member(record, name), text);
+}
+
+static bool passes(const struct hosted *sandbox, void *context)
+{
+	const struct filter *filter = context;
+
+	if (sandbox->tenant != filter->exchange->tenant || sandbox->created_ns < filter->after_ns ||
+	    (filter->token && (filter->ascending ? sandbox->created_ns <= filter->token
+						 : sandbox->created_ns >= filter->token)))
+		return false;
+
+	json_auto_t *record = hosted_record((struct hosted *)sandbox);
+	const char *name;
+	json_t *value;
+
+	json_object_foreach (filter->metadata, name, value)
+		if (!json_equal(value, json_object_get(json_object_get(record, "metadata"), name)))
+			return false;
+	return !filter->template || is_text(record, "templateID", filter->template) ||
+	       is_text(record, "alias", filter->template);
+}
+
+int sandbox_list_handler(struct exchange *exchange)
+{
+	json_auto_t *metadata = json_object();
+	struct filter filter = {exchange, .limit = MAX_PAGE, .metadata = metadata};
+	int rc = exchange_each_query(exchange, read_parameter, &filter);
+
+	if (rc)
+		return rc;
+	if (!filter.running && !filter.paused) {
+		filter.running = true;
+		filter.paused = is_v2(exchange);
+	}
+	filter.limit = is_v2(exchange) ? min_u64(filter.limit, MAX_PAGE) : UINT64_MAX;
+
+	SCOPED_HOSTED_LIST all = hosted_select(passes, &filter);
+	json_t *page = json_array();
+	char token[24] = "";
+	bool has_more = false;
+
+	for (size_t i = 0; i < all.count && !has_more; i++) {
+		struct hosted *sandbox = all.sandbox[filter.ascending ? i : all.count - 1 - i];
+		struct sandbox_info info;
+		struct err ignored;
+
+		if (hosted_describe(sandbox, &info, &ignored) ||
+		    !(info.state == SANDBOX_IS_PAUSED ? filter.paused : filter.running) ||
+		    (has_more = json_array_size(page) == filter.limit))
+			continue;
+		json_array_append_new(page, sandbox_json_detail(sandbox, &info));
+		snprintf(token, sizeof(token), "%" PRIu64, sandbox->created_ns);
+	}
+	rc = reply_json(exchange, 200, page);
+	if (has_more)
+		reply_header(exchange, "X-Next-Token", token);
+	return rc;
+}

@@ -1,0 +1,9 @@
+# `vmm serve` runs bin/vmm-serve, so that vmm itself links no HTTP or TLS library.
+SERVE_SOURCES := $(filter-out %/main.c,$(wildcard tools/serve/*.c))
+SERVE_LIBS := -lmicrohttpd -lgnutls -lnettle $(LIBS)
+
+PROGRAMS += $(BUILD)/bin/vmm-serve
+
+$(BUILD)/bin/vmm-serve: $(call objects,tools/serve/main.c $(SERVE_SOURCES)) $(LIBRARY)
+	@mkdir -p $(@D)
+	$(CC) -pie $(LINK) $(LDFLAGS) $^ $(SERVE_LIBS) -o $@
