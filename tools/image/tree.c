@@ -78,25 +78,32 @@ static void mark_in_use(const struct tree *tree, const struct node *directory)
 		directory->name->layer = tree->layer;
 }
 
+static int admit_name(struct walk *walk)
+{
+	if (!walk->component[0])
+		return err_set(walk->err, EISDIR, "only a directory can have this path");
+	if (walk->directory->depth >= IMAGE_MAX_DEPTH)
+		return err_set(walk->err, ENAMETOOLONG,
+			       "it lies deeper than the limit of %u levels", IMAGE_MAX_DEPTH);
+	return count_name(walk->tree, walk->err);
+}
+
 /* Finds or makes the name that the walk has reached, and leaves it naming nothing. */
 static int claim_name(struct walk *walk, struct name **claimed)
 {
 	struct name *name = find_name(walk->directory, walk->component);
 	size_t size = strlen(walk->component) + 1;
+	int rc = admit_name(walk);
 
-	if (size == 1)
-		return err_set(walk->err, EISDIR, "only a directory can have this path");
-	if (walk->directory->depth >= IMAGE_MAX_DEPTH)
-		return err_set(walk->err, ENAMETOOLONG,
-			       "it lies deeper than the limit of %u levels", IMAGE_MAX_DEPTH);
-	if (count_name(walk->tree, walk->err) < 0)
-		return -EFBIG;
+	if (rc < 0)
+		return rc;
 	if (!name) {
 		name = calloc(1, sizeof(*name) + size);
 		if (!name || !tsearch(memcpy(name->text, walk->component, size),
 				      &walk->directory->children, compare_text)) {
 			free(name);
-			return err_set(walk->err, ENOMEM, "out of memory");
+			err_format(walk->err, 0, "out of memory");
+			return -ENOMEM;
 		}
 	}
 	name->layer = walk->tree->layer;
