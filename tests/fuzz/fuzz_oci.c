@@ -17,7 +17,7 @@ struct documents {
 	struct digest digest[MAX_DOCUMENTS];
 };
 
-/* Each @ becomes the digest and the size of the previous document, which no mutation would hit. */
+/* @ becomes the previous document's digest and size, and $ this host's architecture. */
 static void add_document(struct documents *all, struct slice pattern)
 {
 	size_t at = all->count++;
@@ -29,6 +29,8 @@ static void add_document(struct documents *all, struct slice pattern)
 		if (pattern.data[i] == '@' && at > 0)
 			buf_printf(text, "\"digest\":\"%s\",\"size\":%zu", all->digest[at - 1].text,
 				   all->text[at - 1].len);
+		else if (pattern.data[i] == '$')
+			buf_printf(text, "%s", arch_of_host()->oci);
 		else
 			buf_append(text, &pattern.data[i], 1);
 	check(!digest_of(buf_slice(text), &all->digest[at], &err));
@@ -83,7 +85,7 @@ void fuzz_one(struct slice input)
 		buf_free(&all.text[i]);
 }
 
-#define PLATFORM "\"os\":\"linux\",\"architecture\":\"" HOST_OCI_ARCH "\""
+#define PLATFORM "\"os\":\"linux\",\"architecture\":\"$\""
 
 void fuzz_seeds(void)
 {

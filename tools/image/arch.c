@@ -1,6 +1,7 @@
 #include "tools/image/arch.h"
 
 #include <elf.h>
+#include <sys/utsname.h>
 
 #include "tools/image/bounds.h"
 
@@ -18,6 +19,15 @@ static const struct {
 	{"i686", EM_386, ELFCLASS32, ELFDATA2LSB},
 	{"armv7l", EM_ARM, ELFCLASS32, ELFDATA2LSB},
 };
+
+const struct arch_names *arch_of_host(void)
+{
+	static const struct arch_names x86 = {"x86_64", "amd64", "v1"};
+	static const struct arch_names arm = {"aarch64", "arm64", "v8"};
+	struct utsname host;
+
+	return uname(&host) == 0 && strcmp(host.machine, arm.machine) == 0 ? &arm : &x86;
+}
 
 /* Commands outweigh any number of other files, such as a cross compiler's libraries. */
 static uint64_t weight_of(const char *path)

@@ -5,16 +5,12 @@
 
 #define ARCH_COUNT 8
 
-/* This host's, as in `uname -m` and as container images name it. */
-#ifdef __aarch64__
-#define HOST_ARCH "aarch64"
-#define HOST_OCI_ARCH "arm64"
-#define HOST_OCI_VARIANT "v8"
-#else
-#define HOST_ARCH "x86_64"
-#define HOST_OCI_ARCH "amd64"
-#define HOST_OCI_VARIANT "v1"
-#endif
+struct arch_names {
+	const char *machine;       /* as in `uname -m` */
+	const char *oci, *variant; /* as in container images; the variant that every CPU has */
+};
+
+const struct arch_names *arch_of_host(void);
 
 /* Zero-initialise it. */
 struct arch_votes {

@@ -329,7 +329,9 @@ int oci_import(struct store *store, const char *name, const struct oci_image *im
 		if (rc < 0)
 			rc = err_wrap(err, rc, "layer %zu of %zu", i + 1, image->layer_count);
 	}
-	rc = rc ?: import_publish(&import, store, name, HOST_ARCH, buf_slice(&image->config), err);
+	rc = rc
+		     ?: import_publish(&import, store, name, arch_of_host()->machine,
+				       buf_slice(&image->config), err);
 	import_fini(&import);
 	return rc;
 }

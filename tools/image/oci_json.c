@@ -102,13 +102,14 @@ bool oci_is_artifact(const json_t *descriptor)
 unsigned oci_platform_rank(const json_t *platform)
 {
 	const char *variant = oci_json_string(platform, "variant") ?: "";
+	const struct arch_names *host = arch_of_host();
 
 	if (!has_string(platform, "os", "linux") ||
-	    !(has_string(platform, "architecture", HOST_OCI_ARCH) ||
-	      has_string(platform, "architecture", HOST_ARCH)))
+	    !(has_string(platform, "architecture", host->oci) ||
+	      has_string(platform, "architecture", host->machine)))
 		return 0;
 	/* Later variants need instructions that a guest may lack. */
-	return !variant[0] || strcmp(variant, HOST_OCI_VARIANT) == 0 ? 2 : 1;
+	return !variant[0] || strcmp(variant, host->variant) == 0 ? 2 : 1;
 }
 
 void oci_platform_list(struct buf *list, const json_t *platform)
@@ -124,10 +125,12 @@ void oci_platform_list(struct buf *list, const json_t *platform)
 
 int oci_platform_error(const struct buf *list, struct err *err)
 {
+	const char *host = arch_of_host()->oci;
+
 	return err_set(err, ENOEXEC,
-		       "wrong architecture: it is for %s, and this host runs linux/" HOST_OCI_ARCH
-		       " (get or build it with --platform linux/" HOST_OCI_ARCH ")",
-		       list->len ? (const char *)list->data : "another platform");
+		       "wrong architecture: it is for %s, and this host runs linux/%s (get or "
+		       "build it with --platform linux/%s)",
+		       list->len ? (const char *)list->data : "another platform", host, host);
 }
 
 const json_t *oci_diff_ids(const json_t *config)
