@@ -307,6 +307,15 @@ def test_mistakes_are_named(hub, app, user, serve):
 
 
 @native
+@pytest.mark.parametrize("command", ["create", "pool"])
+def test_a_missing_source_is_pulled_and_then_used(hub, app, user, command):
+    reference = f"{hub.host}/team/app:1"
+    done = user(command, "--cpus", 9999, reference, status=125)
+    assert b"--cpus must be" in done.stderr
+    assert (done.stdout, user.names()) == (b"", {reference})
+
+
+@native
 @pytest.mark.soak
 def test_too_many_files_change_nothing(hub, user):
     many = tar_of(*(file(f"{number}/" + "d/" * 250 + "f") for number in range(8000)))
@@ -462,24 +471,28 @@ def test_a_proxy_serves_all_but_loopback(hub, app, certificate, user, serve):
 def test_run_pulls_what_it_lacks(vmm, tmp_path, serve):
     layout = Layout(tmp_path / "layout")
     program = file("hello", (GUESTS / "hello").read_bytes(), mode=0o755)
-    layout.tag(layout.image(tar_of(program), Cmd=["/hello"]))
-    with docker_registry(tmp_path / "registry", tmp_path / "storage") as host:
-        push(f"oci:{layout.path}:latest", f"{host}/team/hello:1", tmp_path)
-        front = serve(lambda request: request.relay(host))
-        reference = f"{front.host}/team/hello:1"
-        try:
-            assert vmm("run", reference).stdout == b"hello\n"
-            templates = set(vmm.home.glob("templates/*"))
-            vmm("image", "pull", reference)
-            front.requests.clear()
-            vmm("pool", reference)
-            assert vmm("run", reference, "--", "/hello").stdout == b"hello\n"
-            (pool,) = vmm.json("pool", "ls", "--json")
-            assert (pool["from"], pool["claims"]) == (reference, 1)
-            assert set(vmm.home.glob("templates/*")) == templates
-            vmm("image", "rm", reference)
-            assert "no image or snapshot" in vmm.json("pool", "ls", "--json")[0]["error"]
-            assert not front.requests
-        finally:
-            vmm("pool", "rm", reference, status=None)
-            vmm("image", "rm", reference, status=None)
+    image = layout.image(tar_of(program), Cmd=["/hello"])
+
+    def serve_layout(request):  # docker-registry and skopeo are slow to start in the lab
+        version = request.path.rsplit("/", 1)[1]
+        blob = image if version == "1" else {"digest": version}
+        request.answer(200, layout.blob_path(blob).read_bytes())
+
+    front = serve(serve_layout)
+    reference = f"{front.host}/team/hello:1"
+    try:
+        assert vmm("run", reference).stdout == b"hello\n"
+        templates = set(vmm.home.glob("templates/*"))
+        vmm("image", "pull", reference)
+        front.requests.clear()
+        vmm("pool", reference)
+        assert vmm("run", reference, "--", "/hello").stdout == b"hello\n"
+        (pool,) = vmm.json("pool", "ls", "--json")
+        assert (pool["from"], pool["claims"]) == (reference, 1)
+        assert set(vmm.home.glob("templates/*")) == templates
+        vmm("image", "rm", reference)
+        assert "no image or snapshot" in vmm.json("pool", "ls", "--json")[0]["error"]
+        assert not front.requests
+    finally:
+        vmm("pool", "rm", reference, status=None)
+        vmm("image", "rm", reference, status=None)
