@@ -3,7 +3,7 @@
 GUESTS := $(BUILD)/guests
 GUEST_PROGRAMS := $(patsubst tests/guests/%.c,$(GUESTS)/%,$(wildcard tests/guests/*.c))
 
-.PHONY: test soak test-packages e2e-inputs
+.PHONY: test soak test-packages e2e-inputs sdks
 
 test: test-packages ## Build, and run every test
 	+@BUILD=$(BUILD) tests/run
@@ -14,7 +14,10 @@ soak: test-packages ## The same with full repeat counts; takes hours in the lab
 test-packages:
 	@tools/setup/install-packages build lab image test $(if $(KERNEL_SOURCE),,kernel)
 
-e2e-inputs: all kernel kernel-stock $(GUESTS)/store.stamp
+e2e-inputs: all kernel kernel-stock $(GUESTS)/store.stamp sdks
+
+sdks:
+	@tools/setup/sdk-path python >/dev/null && tools/setup/sdk-path node >/dev/null
 
 $(GUESTS)/%: tests/guests/%.c
 	@mkdir -p $(@D)

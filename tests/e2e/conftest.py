@@ -10,11 +10,13 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import sdk_rig
 from harness import GUESTS, IN_LAB, KERNELS, SOAK, Vmm
 from jail_tools import ORDINARY_ID, Wrapped
 from mock_network import World
 from network_tools import make_probe_store
 from processes import wait_until_all_end
+from serve_rig import Server
 from snapshot_tools import scratch_folder, store_at
 
 
@@ -108,3 +110,17 @@ def near(probe_store, world):
     probe_store("rm", "--all")
     if names := {path.name for path in (probe_store.home / "snapshots").iterdir()} - {"probe"}:
         probe_store("snapshot", "rm", *names)
+
+
+@pytest.fixture
+def server(vmm):
+    """`vmm serve` on the shared store."""
+    with Server(vmm) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def sdk_server():
+    """For `native` tests: `vmm serve` with real guests, in a lab of its own if need be."""
+    with sdk_rig.sdk_server() as started:
+        yield started

@@ -11,6 +11,9 @@ from pathlib import Path
 import pytest
 
 LEDGER = Path(os.environ["VMM_TEST_LEDGER"])
+COSTLY_FIXTURES = ("sdk_server",)
+
+own_groups = set()
 
 
 def record(test, outcome, seconds=0.0):
@@ -18,11 +21,19 @@ def record(test, outcome, seconds=0.0):
         print(json.dumps([test, outcome, seconds]), file=out)
 
 
+def group_of(item):
+    """Tests that use one of the costly fixtures all go to the same worker."""
+    return next((name for name in COSTLY_FIXTURES if name in item.fixturenames), item.nodeid)
+
+
 def claim(item):
+    group = group_of(item)
     try:
-        (LEDGER / hashlib.sha256(item.nodeid.encode()).hexdigest()).mkdir()
+        (LEDGER / hashlib.sha256(group.encode()).hexdigest()).mkdir()
+        own_groups.add(group)
     except FileExistsError:
-        return False
+        if group not in own_groups:
+            return False
     # Stands if the worker dies.
     record(item.nodeid, "unfinished")
     return True
@@ -32,8 +43,10 @@ def claim(item):
 def pytest_runtestloop(session):
     if session.testsfailed:
         raise session.Interrupted("a module failed to load")
+    # Groups first, or the other workers would be left waiting for them.
+    items = sorted(session.items, key=lambda item: group_of(item) == item.nodeid)
     # One ahead, because pytest keeps the fixtures that the next test needs.
-    claimed = filter(claim, session.items)
+    claimed = filter(claim, items)
     item = next(claimed, None)
     while item:
         following = next(claimed, None)
