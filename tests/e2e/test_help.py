@@ -29,7 +29,7 @@ def test_every_command_has_help_with_an_example(cli):
         ("frobnicate", "frobnicate"),
         ("run --frobnicate python -- true", "--frobnicate"),
         ("run --mem lots python -- true", "lots"),
-        ("run python", "run"),
+        ("exec box", "usage: vmm exec"),
         ("exec absent -- true", "absent"),
         ("logs absent", "absent"),
         ("rm absent", "absent"),
