@@ -234,6 +234,20 @@ def test_figures_come_back_as_png(py):
     assert py.text("plt.get_fignums()") == "[]"
 
 
+def test_a_server_preloads_what_it_is_told_to(py):
+    assert "cannot preload absent" in py.error("--serve", env={"VMM_PY_PRELOAD": "absent"})
+    env = py.env | {"VMM_PY_PRELOAD": "csv, matplotlib.pyplot"}
+    with subprocess.Popen([PY, "--serve"], env=env, cwd=py.folder) as server:
+        try:
+            wait_until(lambda: not subprocess.call([PY, "--warm-up"], env=env), "it is ready")
+            loaded = "import sys; {'csv', 'matplotlib.backends.backend_agg'} <= set(sys.modules)"
+            count, result = py.events(loaded)
+            assert (count["execution_count"], result["text"]) == (1, "True")
+            assert len(py.text("import matplotlib.pyplot as p; p.figure(); p.show()").split()) == 1
+        finally:
+            server.kill()
+
+
 def test_the_code_sees_its_callers_surroundings(py, tmp_path):
     show = "print(*(os.environ.get(name) for name in 'ABC'))"
     py("import os; os.environ['C'] = 'own'", env={"A": "first"})

@@ -1,6 +1,5 @@
 """The warm template. test_interpreter.py has all that needs no guest."""
 
-import base64
 import json
 
 import pytest
@@ -19,14 +18,10 @@ def py(vmm, sandbox, code, *flags, **options):
 
 
 def test_the_template_is_warm_and_unused(vmm):
-    code = (
-        "import sys; print('matplotlib.backends.backend_agg' in sys.modules, 'value' in dir())\n"
-        "import matplotlib.pyplot as plt; plt.figure(figsize=(1, 1));"
-    )
+    code = "import sys; 'numpy' in sys.modules, 'value' in dir()"
     lines = vmm.text("run", "interpreter", "--", "py", "--json", code).splitlines()
-    count, printed, figure = map(json.loads, lines)
-    assert (count["execution_count"], printed["text"]) == (1, "True False\n")
-    assert base64.b64decode(figure["png"]).startswith(b"\x89PNG")
+    count, result = map(json.loads, lines)
+    assert (count["execution_count"], result["text"]) == (1, "(True, False)")
 
 
 def test_clones_differ_unless_the_code_gave_a_seed(vmm, warm):

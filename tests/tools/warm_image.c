@@ -2,6 +2,7 @@
  * warm-image FROM NAME: gives an image that holds the interpreter's files a second name, with the
  * configuration of `vmm image build --interpreter`. Unlike that, it needs no guest.
  */
+#include "snapshot/image_config.h"
 #include "snapshot/store.h"
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
@@ -18,6 +19,8 @@ static int derive(struct store *store, const char *from, const char *name, struc
 	image.image_id = image.id;
 	text_copy(image.image, sizeof(image.image), name);
 	interpreter_put_config(&image.config);
+	/* In the lab, matplotlib would add over a minute to each worker's first boot. */
+	put_str(&image.config, CONFIG_ENV, "VMM_PY_PRELOAD=numpy.random");
 	rc = store_replace(store, &image, err);
 	return rc ? rc : store_refer(store, store_path("images", name).text, image.id, true, err);
 }

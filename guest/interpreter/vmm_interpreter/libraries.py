@@ -15,7 +15,7 @@ from typing import Any
 
 from .display import display
 
-PRELOADED = ("asyncio", "numpy", "numpy.random", "matplotlib.pyplot", "pandas")
+PRELOADED = "asyncio numpy.random matplotlib.pyplot pandas"
 
 # The `seed` function of each global generator that the code has not given a seed of its own.
 _unseeded: dict[str, Callable[[], object]] = {}
@@ -97,12 +97,16 @@ def adapt() -> None:
 
 
 def preload() -> None:
-    for name in PRELOADED:
+    chosen = os.environ.get("VMM_PY_PRELOAD")
+    for name in (PRELOADED if chosen is None else chosen).replace(",", " ").split():
         try:
-            if importlib.util.find_spec(name.partition(".")[0]):
+            if chosen or importlib.util.find_spec(name.partition(".")[0]):
                 importlib.import_module(name)
         except Exception as error:
-            print(f"py: cannot preload {name}: {error!r}", file=sys.stderr)
+            message = f"py: cannot preload {name}: {error!r}"
+            if chosen:
+                sys.exit(message)
+            print(message, file=sys.stderr)
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         # This loads the backend, the fonts and the PNG writer.
         pyplot.switch_backend(os.environ.get("MPLBACKEND") or "Agg")
