@@ -187,6 +187,31 @@ void agent_account_free(struct agent_account *account)
 	buf_free(&account->groups);
 }
 
+int agent_names_read(const char *etc, struct agent_names *names, struct err *err)
+{
+	struct stat seen;
+	int rc = read_table(etc, "passwd", &names->passwd, &seen, err);
+
+	return rc ? rc : read_table(etc, "group", &names->group, &seen, err);
+}
+
+void agent_names_free(struct agent_names *names)
+{
+	buf_free(&names->passwd);
+	buf_free(&names->group);
+}
+
+struct slice agent_name_of(const struct buf *table, uint32_t id)
+{
+	struct slice rest = buf_slice(table);
+	struct row row;
+
+	while (next_row(&rest, &row))
+		if (row.id == id)
+			return row.column[NAME];
+	return slice_of_str("");
+}
+
 static bool table_is_unchanged(const char *etc, const char *name, const struct stat *seen)
 {
 	struct stat now;

@@ -30,6 +30,17 @@ bool agent_account_is_current(const char *etc, const struct agent_account *accou
 /* False if they were changed so lately that another change might get the same time stamp. */
 bool agent_account_is_settled(const struct agent_account *account);
 
+/* The two files, for turning numbers into names. */
+struct agent_names {
+	struct buf passwd, group;
+};
+
+/* Call agent_names_free afterwards in every case. */
+MUST_CHECK int agent_names_read(const char *etc, struct agent_names *names, struct err *err);
+void agent_names_free(struct agent_names *names);
+/* Empty if the table has none. */
+struct slice agent_name_of(const struct buf *table, uint32_t id);
+
 /* Changes this process's identity for good. */
 MUST_CHECK int agent_account_assume(const struct agent_account *account, struct err *err);
 /* Enters the account's home, or else the root. */

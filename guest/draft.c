@@ -11,12 +11,22 @@
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
 
+#define TEMPORARY_PREFIX ".vmm-"
+
+bool agent_draft_is_named(const char *name)
+{
+	size_t prefix = strlen(TEMPORARY_PREFIX);
+
+	return !strncmp(name, TEMPORARY_PREFIX, prefix) && strlen(name) == prefix + 16;
+}
+
 static void choose_temporary(struct agent_draft *draft)
 {
 	uint64_t random;
 
 	random_bytes(&random, sizeof(random));
-	snprintf(draft->temporary, sizeof(draft->temporary), ".vmm-%016" PRIx64, random);
+	snprintf(draft->temporary, sizeof(draft->temporary), TEMPORARY_PREFIX "%016" PRIx64,
+		 random);
 }
 
 int agent_draft_begin(struct agent_draft *draft, int dir, const char *name)

@@ -23,6 +23,9 @@ MUST_CHECK int agent_draft_begin_in_place(struct agent_draft *draft, int dir, co
 /* Whether `name` is a file that only writing can change: a device, a FIFO, a mount, /proc. */
 bool agent_draft_cannot_replace(int dir, const char *name);
 
+/* Whether `name` is one that a draft has for a moment. */
+bool agent_draft_is_named(const char *name);
+
 /* Both end the draft. Abandoning it again does nothing. */
 MUST_CHECK int agent_draft_commit(struct agent_draft *draft);
 void agent_draft_abandon(struct agent_draft *draft);

@@ -4,7 +4,7 @@
 
 #include "guest/path.h"
 
-static enum agent_file_type type_of(mode_t mode)
+enum agent_file_type agent_file_type_of(mode_t mode)
 {
 	switch (mode & S_IFMT) {
 	case S_IFDIR:
@@ -48,7 +48,7 @@ int agent_entry_describe(int dir, const char *path, const struct stat *file,
 {
 	*entry = (struct agent_entry){
 		.name = path,
-		.type = type_of(file->st_mode),
+		.type = agent_file_type_of(file->st_mode),
 		.mode = file->st_mode & 07777,
 		.uid = file->st_uid,
 		.gid = file->st_gid,
@@ -69,7 +69,7 @@ int agent_entry_describe(int dir, const char *path, const struct stat *file,
 	return 0;
 }
 
-void agent_entry_put(struct buf *out, const struct agent_entry *entry)
+void agent_entry_put_fields(struct buf *out, const struct agent_entry *entry)
 {
 	const uint64_t numbers[][2] = {
 		{TAG_TYPE, entry->type},
@@ -83,13 +83,19 @@ void agent_entry_put(struct buf *out, const struct agent_entry *entry)
 		{TAG_CTIME_NS, (uint64_t)entry->ctime_ns},
 		{TAG_LINK, entry->link},
 	};
-	size_t begun = frame_begin(out, AGENT_ENTRY);
 
 	put_str(out, TAG_NAME, entry->name);
 	put_str(out, TAG_TARGET, entry->target);
 	for (size_t i = 0; i < ARRAY_LEN(numbers); i++)
 		if (numbers[i][1])
 			put_u64(out, (uint16_t)numbers[i][0], numbers[i][1]);
+}
+
+void agent_entry_put(struct buf *out, const struct agent_entry *entry)
+{
+	size_t begun = frame_begin(out, AGENT_ENTRY);
+
+	agent_entry_put_fields(out, entry);
 	frame_end(out, begun);
 }
 

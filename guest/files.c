@@ -3,68 +3,22 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "guest/account.h"
-#include "guest/draft.h"
-#include "guest/entry.h"
+#include "guest/changes.h"
+#include "guest/job.h"
 #include "guest/request.h"
-#include "guest/tree.h"
-#include "guest/walk.h"
+#include "guest/sudo.h"
 #include "vmm/base/fd.h"
 
 #define LINGER_MS 10000
 
-struct job {
-	const struct agent_defaults *defaults;
-	struct agent_stream *stream;
-	struct fields request;
-	const char *path;
-	struct agent_owner owner; /* for what a privileged request makes */
-	uint64_t max_depth;       /* of a listing */
-	dev_t device;             /* that a scan stays on, or 0 */
-	struct tree_progress progress;
-};
-
-static int make_parents_if_asked(struct job *job, const char *path, struct err *err)
-{
-	int rc = agent_flag(&job->request, TAG_PARENTS) ? agent_make_parents(path, job->owner) : 0;
-
-	return rc ? err_sys(err, rc, "cannot make the directories above %s", path) : 0;
-}
-
-static int put_entry(struct job *job, const struct tree_place *place, const char *name)
-{
-	struct agent_entry entry;
-	char target[PATH_MAX];
-	int rc = agent_entry_describe(place->dir, place->name, &place->file, &entry, target);
-
-	/* A link in /proc may be unreadable, and that is no reason to hide it. */
-	if (rc == -EACCES || rc == -ENOENT || rc == -EINVAL)
-		entry.target = "";
-	else if (rc)
-		return rc;
-	entry.name = name;
-	entry.depth = place->depth;
-	agent_entry_put(&job->stream->out, &entry);
-	return 0;
-}
-
 static int stat_file(struct job *job, struct err *err)
 {
-	struct tree_place place = {.dir = AT_FDCWD, .name = job->path};
-	int flags = agent_flag(&job->request, TAG_FOLLOW) ? 0 : AT_SYMLINK_NOFOLLOW;
-	struct agent_path_parts parts;
-	int rc = agent_path_split(job->path, &parts);
-
-	if (!rc)
-		rc = fstatat(AT_FDCWD, job->path, &place.file, flags)
-			     ? -errno
-			     : put_entry(job, &place, parts.name);
-	return rc ? err_sys(err, rc, "cannot look at %s", job->path) : 0;
+	return job_describe(job, job->path, NULL,
+			    agent_flag(&job->request, TAG_FOLLOW) ? 0 : AT_SYMLINK_NOFOLLOW, err);
 }
 
 static int read_file(struct job *job, struct err *err)
@@ -76,95 +30,14 @@ static int read_file(struct job *job, struct err *err)
 	if (fd < 0 || fstat(fd, &file) || (offset && lseek(fd, offset, SEEK_SET) < 0))
 		return err_sys(err, errno, "cannot read %s", job->path);
 
-	int rc = S_ISFIFO(file.st_mode) ? tree_await_writer(job->stream, fd, err) : 0;
+	int rc = job_describe_if_asked(job, job->path, &file, err);
 
+	if (!rc && S_ISFIFO(file.st_mode))
+		rc = tree_await_writer(job->stream, fd, err);
 	return rc ? rc
 		  : tree_send_content(job->stream, fd,
 				      get_u64_or(&job->request, TAG_LENGTH, UINT64_MAX), job->path,
 				      &job->progress, err);
-}
-
-/* Starts a file that will differ from `old`, which may be NULL, only in its content. */
-static int begin_replacement(struct job *job, struct agent_draft *draft, int dir, const char *name,
-			     const struct stat *old)
-{
-	struct agent_owner owner =
-		old ? (struct agent_owner){old->st_uid, old->st_gid} : job->owner;
-	int rc = agent_draft_begin(draft, dir, name);
-
-	if (!rc && (fchown(draft->fd, owner.uid, owner.gid) ||
-		    fchmod(draft->fd, old ? old->st_mode & 0777 : 0644))) {
-		rc = -errno;
-		agent_draft_abandon(draft);
-	}
-	return rc;
-}
-
-static int begin_write(struct job *job, struct agent_draft *draft, int dir, const char *name)
-{
-	bool patching = has_field(&job->request, TAG_OFFSET);
-	struct stat old;
-
-	if (fstatat(dir, name, &old, AT_SYMLINK_NOFOLLOW))
-		return errno == ENOENT ? begin_replacement(job, draft, dir, name, NULL) : -errno;
-	/* A replacement would get past the file's own permissions, or part it from its other names.
-	 */
-	if (!patching && S_ISREG(old.st_mode) && old.st_nlink == 1 &&
-	    !agent_draft_cannot_replace(dir, name) && !faccessat(dir, name, W_OK, 0)) {
-		int rc = begin_replacement(job, draft, dir, name, &old);
-
-		if (rc != -EACCES && rc != -EPERM)
-			return rc;
-	}
-	return agent_draft_begin_in_place(draft, dir, name, O_CREAT | (patching ? 0 : O_TRUNC));
-}
-
-static int receive_content(struct job *job, struct agent_draft *draft, struct err *err)
-{
-	off_t offset = (off_t)get_u64_or(&job->request, TAG_OFFSET, 0);
-	int rc = offset && lseek(draft->fd, offset, SEEK_SET) < 0 ? -errno : 0;
-	struct frame frame;
-
-	while (!rc) {
-		rc = agent_stream_next(job->stream, &frame, err);
-		if (rc)
-			return rc;
-		if (frame.type == AGENT_END)
-			break;
-		if (frame.type != AGENT_DATA)
-			return agent_stream_garbled(err);
-		rc = tree_write_content(job->stream, draft->fd, frame.payload);
-	}
-	if (!rc && has_field(&job->request, TAG_MODE) &&
-	    fchmod(draft->fd, (mode_t)get_u64(&job->request, TAG_MODE)))
-		rc = -errno;
-	if (!rc)
-		rc = agent_draft_commit(draft);
-	return rc ? err_sys(err, rc, "cannot write %s", job->path) : 0;
-}
-
-static int write_file(struct job *job, struct err *err)
-{
-	struct agent_draft draft = AGENT_NO_DRAFT;
-	struct agent_path_parts parts;
-	char resolved[PATH_MAX];
-	SCOPED_FD dir = -1;
-	int rc = make_parents_if_asked(job, job->path, err);
-
-	if (rc)
-		return rc;
-	rc = agent_path_split(realpath(job->path, resolved) ? resolved : job->path, &parts);
-	if (!rc && parts.trailing_slash)
-		rc = -EISDIR;
-	if (!rc) {
-		dir = open(parts.dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
-		rc = dir < 0 ? -errno : begin_write(job, &draft, dir, parts.name);
-	}
-	if (rc)
-		return err_sys(err, rc, "cannot write %s", job->path);
-	rc = receive_content(job, &draft, err);
-	agent_draft_abandon(&draft);
-	return rc;
 }
 
 static int list_place(void *context, const struct tree_place *place, struct err *err)
@@ -174,7 +47,7 @@ static int list_place(void *context, const struct tree_place *place, struct err 
 	if (job->device && place->file.st_dev != job->device)
 		return 0;
 
-	int rc = put_entry(job, place, place->name);
+	int rc = job_put_entry(job, place, place->name);
 
 	if (rc)
 		return err_sys(err, rc, "cannot look at %s", place->path);
@@ -203,7 +76,7 @@ static int scan(struct job *job, const char *root, struct err *err)
 
 	if (dir < 0 && (errno == EPERM || errno == ENOSYS))
 		dir = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (dir < 0 || fstat(dir, &top.file) || put_entry(job, &top, ""))
+	if (dir < 0 || fstat(dir, &top.file) || job_put_entry(job, &top, ""))
 		return err_sys(err, errno, "cannot scan the root file system");
 	job->max_depth = UINT64_MAX;
 	job->device = top.file.st_dev;
@@ -213,7 +86,7 @@ static int scan(struct job *job, const char *root, struct err *err)
 static int make_directory(struct job *job, struct err *err)
 {
 	mode_t mode = (mode_t)get_u64_or(&job->request, TAG_MODE, 0755);
-	int rc = make_parents_if_asked(job, job->path, err);
+	int rc = job_make_parents(job, job->path, err);
 	struct stat found;
 
 	if (rc)
@@ -221,18 +94,20 @@ static int make_directory(struct job *job, struct err *err)
 	rc = agent_make_directory(job->path, mode, job->owner);
 	if (rc == -EEXIST && agent_flag(&job->request, TAG_PARENTS) && !stat(job->path, &found) &&
 	    S_ISDIR(found.st_mode))
-		return 0;
-	return rc ? err_sys(err, rc, "cannot make the directory %s", job->path) : 0;
+		rc = 0;
+	return rc ? err_sys(err, rc, "cannot make the directory %s", job->path)
+		  : job_describe_if_asked(job, job->path, NULL, err);
 }
 
 static int move_file(struct job *job, struct err *err)
 {
-	const char *new_path = get_str(&job->request, TAG_NEW_PATH);
-	int rc = make_parents_if_asked(job, new_path, err);
+	struct stat source;
+	/* A move of nothing makes no directories. */
+	int rc = lstat(job->path, &source) ? 0 : job_make_parents(job, job->new_path, err);
 
-	if (!rc && rename(job->path, new_path))
-		rc = err_sys(err, errno, "cannot move %s to %s", job->path, new_path);
-	return rc;
+	if (!rc && rename(job->path, job->new_path))
+		rc = err_sys(err, errno, "cannot move %s to %s", job->path, job->new_path);
+	return rc ? rc : job_describe_if_asked(job, job->new_path, NULL, err);
 }
 
 static int remove_place(void *context, const struct tree_place *place, struct err *err)
@@ -287,9 +162,29 @@ static int put_tree(struct job *job, struct err *err)
 		.owner = job->owner,
 		.trusted_sender = true,
 	};
-	int rc = make_parents_if_asked(job, job->path, err);
+	int rc = job_make_parents(job, job->path, err);
 
 	return rc ? rc : tree_receive(job->stream, &destination, AGENT_END, &job->progress, err);
+}
+
+static int watch_directory(struct job *job, struct err *err)
+{
+	return agent_changes_send(job->stream, job->path, agent_flag(&job->request, TAG_RECURSIVE),
+				  job_names(job), err);
+}
+
+static int start_at_home(struct job *job, const struct agent_account *account, struct err *err)
+{
+	const char **paths[] = {&job->path, &job->new_path};
+
+	for (size_t i = 0; i < ARRAY_LEN(paths); i++) {
+		if (**paths[i] == '/')
+			continue;
+		if (agent_path_join(job->from_home[i], (const char *)account->home.data, *paths[i]))
+			return err_sys(err, ENAMETOOLONG, "cannot use the path");
+		*paths[i] = job->from_home[i];
+	}
+	return 0;
 }
 
 static int act_for_user(struct job *job, const char *etc, struct err *err)
@@ -298,11 +193,16 @@ static int act_for_user(struct job *job, const char *etc, struct err *err)
 	const char *user = get_str_or(&job->request, TAG_USER, job->defaults->user);
 	int rc = agent_account_find(etc, user, &account, err);
 
-	if (!rc && agent_flag(&job->request, TAG_PRIVILEGED))
+	if (!rc && job->has_details)
+		rc = agent_names_read(etc, &job->names, err);
+	if (!rc && agent_flag(&job->request, TAG_FROM_HOME))
+		rc = start_at_home(job, &account, err);
+	if (!rc && (agent_flag(&job->request, TAG_PRIVILEGED) ||
+		    (agent_flag(&job->request, TAG_SUDO) && agent_sudo_is_granted())))
 		job->owner = (struct agent_owner){account.uid, account.gid};
 	else if (!rc)
 		rc = agent_account_assume(&account, err);
-	if (!rc && (*job->path != '/' || *get_str_or(&job->request, TAG_NEW_PATH, "/") != '/'))
+	if (!rc && (*job->path != '/' || *job->new_path != '/'))
 		rc = agent_defaults_enter(job->defaults, &account, err);
 	agent_account_free(&account);
 	return rc;
@@ -311,11 +211,11 @@ static int act_for_user(struct job *job, const char *etc, struct err *err)
 static int run(struct job *job, const struct agent_config *config, uint16_t type, struct err *err)
 {
 	static int (*const handlers[])(struct job *, struct err *) = {
-		[AGENT_READ] = read_file,       [AGENT_WRITE] = write_file,
+		[AGENT_READ] = read_file,       [AGENT_WRITE] = job_write,
 		[AGENT_STAT] = stat_file,       [AGENT_LIST] = list_directory,
 		[AGENT_MKDIR] = make_directory, [AGENT_MOVE] = move_file,
 		[AGENT_REMOVE] = remove_file,   [AGENT_GET_TREE] = get_tree,
-		[AGENT_PUT_TREE] = put_tree,
+		[AGENT_PUT_TREE] = put_tree,    [AGENT_WATCH] = watch_directory,
 	};
 	/* The reply to a wake-up may still be waiting, and the client for it. */
 	int rc = agent_stream_flush(job->stream, err);
@@ -350,9 +250,12 @@ void agent_files_serve(const struct agent_config *config, const struct agent_def
 	struct err err;
 
 	job.path = get_str_or(&job.request, TAG_PATH, "");
+	job.new_path = get_str_or(&job.request, TAG_NEW_PATH, "/");
+	job.has_details = agent_flag(&job.request, TAG_DETAILS);
 
 	int rc = run(&job, config, request->type, &err);
 
+	agent_names_free(&job.names);
 	if (rc == -EPIPE && agent_peer_gone(stream->fd))
 		return;
 	if (rc)

@@ -56,6 +56,7 @@ enum agent_frame {
 	AGENT_PUT_TREE = 0x28,
 	AGENT_SCAN = 0x29,
 	AGENT_DIAL = 0x2a, /* only from the keeper; raw bytes follow its empty FRAME_OK */
+	AGENT_WATCH = 0x2b,
 	AGENT_LAST_REQUEST = 0x3f,
 
 	/* Records within a request. The agent ends with FRAME_OK, FRAME_ERROR or AGENT_EXIT. */
@@ -65,6 +66,7 @@ enum agent_frame {
 	AGENT_END = 0x43,
 	AGENT_DROPPED = 0x44,
 	AGENT_COMMAND = 0x45,
+	AGENT_CHANGE = 0x46,
 	AGENT_LAST_RECORD = 0x7f,
 
 	/* Raw bytes. */
@@ -181,6 +183,22 @@ enum agent_tag {
 	TAG_FROZEN = 106,  /* 1 stops every command's processes, and 0 lets them go on */
 	TAG_COPIED =
 		107, /* string, repeated: one more folder for the preset to find repositories in */
+
+	/* File requests */
+	TAG_DETAILS = 110,   /* flag: entries have TAG_PATH, TAG_ATTRIBUTE and the next group */
+	TAG_FROM_HOME = 111, /* flag: a relative path starts at the user's home */
+	TAG_SUDO = 112,      /* flag: TAG_PRIVILEGED, unless the policy has withdrawn sudo */
+	TAG_ATTRIBUTE = 113, /* "NAME=value" for the extended attribute user.NAME, repeated */
+
+	/* AGENT_ENTRY, with TAG_DETAILS */
+	TAG_OWNER = 114,    /* string */
+	TAG_GROUP = 115,    /* string */
+	TAG_RESOLVED = 116, /* string: where a symbolic link leads in the end */
+	TAG_RESOLVED_TYPE = 117,
+
+	/* AGENT_CHANGE */
+	TAG_CHANGE = 118,  /* enum agent_change */
+	TAG_CHANGED = 119, /* string: a path from the watched directory */
 };
 
 enum agent_network {
@@ -203,6 +221,14 @@ enum agent_outcome {
 	OUTCOME_SIGNALLED = 1,
 	OUTCOME_TIMED_OUT = 2,
 	OUTCOME_OUT_OF_MEMORY = 3,
+};
+
+enum agent_change {
+	CHANGE_CREATE = 1,
+	CHANGE_WRITE = 2,
+	CHANGE_REMOVE = 3,
+	CHANGE_RENAME = 4,
+	CHANGE_ATTRIBUTES = 5,
 };
 
 enum agent_file_type {

@@ -29,6 +29,13 @@ int agent_sudo_grant(struct err *err)
 	return rc ? err_sys(err, rc, "cannot write " RULE_PATH) : 0;
 }
 
+bool agent_sudo_is_granted(void)
+{
+	struct stat rule;
+
+	return !lstat(RULE_PATH, &rule) && S_ISREG(rule.st_mode) && rule.st_uid == 0;
+}
+
 int agent_sudo_withdraw(struct err *err)
 {
 	/* Not unlink alone, which on a read-only /run fails even if the rule has gone. */

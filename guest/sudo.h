@@ -11,5 +11,6 @@
 void agent_sudo_link(const char *etc);
 /* Writes the rule. It has no effect in an image that lacks the link. */
 MUST_CHECK int agent_sudo_grant(struct err *err);
+bool agent_sudo_is_granted(void);
 /* For a sandbox with limits that root could lift. */
 MUST_CHECK int agent_sudo_withdraw(struct err *err);

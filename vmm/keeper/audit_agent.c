@@ -35,6 +35,9 @@ static const struct shown_field {
 	{TAG_NAME, AS_TEXT, "name"},
 	{TAG_RECURSIVE, AS_FLAG, "recursive"},
 	{TAG_PRIVILEGED, AS_FLAG, "privileged"},
+	{TAG_SUDO, AS_FLAG, "sudo"},
+	{TAG_FROM_HOME, AS_FLAG, "from_home"},
+	{TAG_ATTRIBUTE, AS_NAMES, "attributes"},
 };
 
 /* NULL for the requests that neither change the guest nor take data out of its files. */
@@ -59,6 +62,8 @@ static const char *event_for(uint16_t request)
 		return "move";
 	case AGENT_REMOVE:
 		return "remove";
+	case AGENT_WATCH:
+		return "watch";
 	case AGENT_GET_TREE:
 		return "copy_out";
 	case AGENT_PUT_TREE:
