@@ -37,6 +37,8 @@ static bool count_sandbox(const struct hosted *sandbox, void *context)
 {
 	struct tally *tally = context;
 
+	if (sandbox->is_reserved)
+		return false;
 	if (sandbox->is_paused)
 		tally->used[QUOTA_SANDBOXES] += sandbox->tenant == tally->tenant;
 	else
@@ -75,6 +77,7 @@ static int try_reserve(const struct server *server, const struct tenant *tenant,
 		return err_set(err, EAGAIN, "the host is full: it may run %" PRIu64 " sandboxes",
 			       server->max_running);
 	wanted->tenant = tenant;
+	wanted->since_ns = monotonic_ns();
 	LIST_INSERT_HEAD(&reservations.held, wanted, links);
 	return 0;
 }
@@ -104,6 +107,14 @@ int capacity_reserve(struct server *server, const struct tenant *tenant,
 		return err_set(err, EAGAIN, "the host is full: it is short of %s",
 			       room.memory < server->min_free_memory ? "memory" : "disk");
 	return try_reserve(server, tenant, reservation, err);
+}
+
+void capacity_settle(struct reservation *reservation, struct hosted *sandbox)
+{
+	SCOPED_LOCK(&reservations.lock);
+
+	reservation->count--;
+	sandbox->is_reserved = sandbox->is_paused = false;
 }
 
 void capacity_release(struct reservation *reservation)

@@ -11,12 +11,15 @@ struct reservation {
 	uint64_t count;
 	uint64_t memory; /* of each */
 	bool is_resume;
+	uint64_t since_ns; /* monotonic */
 	LIST_ENTRY(reservation) links;
 };
 
-/* Fill in all but the tenant. -EAGAIN if there is no room now. */
+/* Fill in `count`, `memory` and `is_resume`. -EAGAIN if there is no room now. */
 MUST_CHECK int capacity_reserve(struct server *server, const struct tenant *tenant,
 				struct reservation *reservation, struct err *err);
+/* Gives one of its places to a sandbox that now runs, in one step, so that it counts just once. */
+void capacity_settle(struct reservation *reservation, struct hosted *sandbox);
 void capacity_release(struct reservation *reservation);
 #define SCOPED_RESERVATION __attribute__((cleanup(capacity_release))) struct reservation
 

@@ -7,6 +7,10 @@
 #include "tools/serve/peer.h"
 #include "vmm/base/fd.h"
 
+/* Parsed, a value can take a hundred times the room of its text. */
+#define MAX_JSON_VALUES 50000
+#define MAX_JSON_DEPTH 32
+
 const char *exchange_header(struct exchange *exchange, const char *name)
 {
 	return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
@@ -49,10 +53,37 @@ int exchange_each_query(struct exchange *exchange, pair_fn *visit, void *context
 	return each_pair(exchange, MHD_GET_ARGUMENT_KIND, (struct visit){visit, context, 0});
 }
 
+static bool is_modest(struct slice text)
+{
+	size_t values = 0, depth = 0;
+	bool in_string = false;
+
+	for (size_t i = 0; i < text.len && values < MAX_JSON_VALUES && depth <= MAX_JSON_DEPTH;
+	     i++) {
+		uint8_t byte = text.data[i];
+
+		if (byte == '"') {
+			in_string = !in_string;
+		} else if (in_string) {
+			i += byte == '\\';
+		} else {
+			values += byte == ',' || byte == '[' || byte == '{';
+			depth += byte == '[' || byte == '{';
+			depth -= depth && (byte == ']' || byte == '}');
+		}
+	}
+	return values < MAX_JSON_VALUES && depth <= MAX_JSON_DEPTH;
+}
+
 json_t *exchange_parse(struct exchange *exchange, struct slice text)
 {
 	json_error_t error;
 
+	if (!is_modest(text)) {
+		refusal_format(exchange, 400, "JSON may have at most %d values, nested %d deep",
+			       MAX_JSON_VALUES, MAX_JSON_DEPTH);
+		return NULL;
+	}
 	json_decref(exchange->json);
 	exchange->json = text.len ? json_loadb((const char *)text.data, text.len,
 					       JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error)

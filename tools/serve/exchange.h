@@ -81,7 +81,7 @@ struct exchange {
 	upgraded_fn *upgraded;
 	struct buf produced;
 	size_t produced_sent;
-	uint64_t discarded;
+	uint64_t discarded, charged; /* bytes of the body; the latter to the tenant */
 	bool is_refused, has_produced_all;
 	uint64_t began_ns;
 };

@@ -10,6 +10,8 @@
 #include "vmm/base/text.h"
 
 #define FOLDER "sandboxes"
+/* How long a paused sandbox may run once a command of vmm's has resumed it. */
+#define VISIT_NS (300 * NS_PER_S)
 
 /* A tree of ids, each the first member of its sandbox. It holds a reference to each. */
 static struct {
@@ -44,6 +46,16 @@ json_t *hosted_record(struct hosted *sandbox)
 	return json_incref(sandbox->record);
 }
 
+static void read_times(struct hosted *sandbox, const json_t *record)
+{
+	uint64_t kept_s = count_member(record, "pausedRetentionSeconds", 0);
+	uint64_t ends_ns = count_member(record, "endsNs", 0);
+	uint64_t from_ns = max_u64(ends_ns, count_member(record, "retainedFromNs", 0));
+
+	sandbox->ends_ns = ends_ns;
+	sandbox->expires_ns = kept_s ? from_ns + kept_s * NS_PER_S : UINT64_MAX;
+}
+
 int hosted_amend(struct hosted *sandbox, json_t *changes, struct err *err)
 {
 	json_auto_t *old = hosted_record(sandbox);
@@ -62,7 +74,7 @@ int hosted_amend(struct hosted *sandbox, json_t *changes, struct err *err)
 
 	SCOPED_LOCK(&sandbox->record_lock);
 
-	sandbox->ends_ns = count_member(record, "endsNs", 0);
+	read_times(sandbox, record);
 	json_decref(sandbox->record);
 	sandbox->record = json_incref(record);
 	return 0;
@@ -85,7 +97,7 @@ static bool fill(struct hosted *sandbox, json_t *record, const struct sandbox_in
 	sandbox->cpus = info->record.cpus;
 	sandbox->memory = info->record.memory;
 	sandbox->created_ns = info->record.created_ns;
-	sandbox->ends_ns = count_member(record, "endsNs", 0);
+	read_times(sandbox, record);
 	sandbox->is_paused = info->state == SANDBOX_IS_PAUSED;
 	sandbox->record = json_incref(record);
 	put_variables(&sandbox->env, json_object_get(record, "envVars"));
@@ -111,6 +123,7 @@ static int add(struct server *server, const char *id, json_t *record, struct hos
 	*sandbox = (struct hosted){.server = server,
 				   .turn = PTHREAD_MUTEX_INITIALIZER,
 				   .record_lock = PTHREAD_MUTEX_INITIALIZER,
+				   .is_reserved = true,
 				   .references = 1};
 
 	bool is_whole = fill(sandbox, record, &info);
@@ -129,8 +142,10 @@ static int take_record(struct server *server, const char *id, json_t *record, st
 	struct hosted *sandbox;
 	int rc = add(server, id, record, &sandbox, err);
 
-	if (!rc)
+	if (!rc) {
+		sandbox->is_reserved = false;
 		hosted_release(sandbox);
+	}
 	if (rc == -ENOENT)
 		record_remove(server, FOLDER, id);
 	return rc == -ENOENT ? 0 : rc;
@@ -193,7 +208,9 @@ static int compare_ages(const void *a, const void *b)
 	const struct hosted *first = *(struct hosted *const *)a;
 	const struct hosted *second = *(struct hosted *const *)b;
 
-	return (first->created_ns > second->created_ns) - (first->created_ns < second->created_ns);
+	if (first->created_ns == second->created_ns)
+		return strcmp(first->id, second->id);
+	return first->created_ns > second->created_ns ? 1 : -1;
 }
 
 struct hosted_list hosted_select(hosted_test_fn *matches, void *context)
@@ -270,6 +287,27 @@ struct sandbox hosted_handle(struct hosted *sandbox)
 	return handle;
 }
 
+bool hosted_is_paused_in_store(const struct hosted *sandbox)
+{
+	return store_reference_id(&sandbox->server->client.store,
+				  sandbox_file(sandbox->id, SANDBOX_PAUSED).text);
+}
+
+void hosted_note_state(struct hosted *sandbox)
+{
+	bool is_paused = hosted_is_paused_in_store(sandbox);
+
+	if (sandbox->is_paused && !is_paused)
+		sandbox->spared_until_ns = clock_ns(CLOCK_REALTIME) + VISIT_NS;
+	sandbox->is_paused = is_paused;
+}
+
+uint64_t hosted_due_ns(const struct hosted *sandbox)
+{
+	return max_u64(sandbox->is_paused ? sandbox->expires_ns : sandbox->ends_ns,
+		       sandbox->spared_until_ns);
+}
+
 int hosted_describe(struct hosted *sandbox, struct sandbox_info *info, struct err *err)
 {
 	struct sandbox handle = hosted_handle(sandbox);
@@ -284,8 +322,7 @@ int hosted_describe(struct hosted *sandbox, struct sandbox_info *info, struct er
 	}
 	/* Whoever has the turn is changing this, and knows better. */
 	if (!rc && !pthread_mutex_trylock(&sandbox->turn)) {
-		sandbox->is_paused = store_reference_id(
-			&handle.client->store, sandbox_file(sandbox->id, SANDBOX_PAUSED).text);
+		hosted_note_state(sandbox);
 		pthread_mutex_unlock(&sandbox->turn);
 	}
 	return rc;

@@ -24,14 +24,18 @@ struct hosted {
 	pthread_mutex_t record_lock;
 	json_t *record; /* replaced, never changed; see hosted_record */
 	_Atomic uint64_t ends_ns;
+	_Atomic uint64_t expires_ns;      /* if it is paused; UINT64_MAX for never */
+	_Atomic uint64_t spared_until_ns; /* the timer leaves it alone till then */
 	_Atomic bool is_paused, is_ending, is_gone;
+	_Atomic bool is_reserved; /* a reservation still counts for it */
 	_Atomic unsigned references;
 };
 
 /*
  * A record has the members of the request that made the sandbox (metadata, envVars, network,
- * allow_internet_access, autoPause, autoResume, timeout), and tenant, templateID, alias,
- * accessToken, trafficToken, idempotency and endsNs. This returns a reference to it, for reading.
+ * allow_internet_access, autoPause, autoResume, timeout, pausedRetentionSeconds), and tenant,
+ * templateID, alias, accessToken, trafficToken, idempotency, endsNs, hasEnded (its run, by a pause)
+ * and retainedFromNs. This returns a reference to it, for reading.
  */
 json_t *hosted_record(struct hosted *sandbox);
 /* Saves it with other values for some members, and takes `changes`. Hold `turn`. */
@@ -70,5 +74,10 @@ MUST_CHECK int hosted_authorize(struct exchange *exchange, enum credential crede
 
 /* For the calls of vmm/client, which give -EHOSTDOWN where they would resume it. */
 struct sandbox hosted_handle(struct hosted *sandbox);
+bool hosted_is_paused_in_store(const struct hosted *sandbox);
+/* Sets `is_paused` by that. Hold `turn`. */
+void hosted_note_state(struct hosted *sandbox);
+/* When the timer is next to act on it. */
+uint64_t hosted_due_ns(const struct hosted *sandbox);
 /* Asks the store, and takes note. One that has ended or stopped is forgotten, and -ENOENT. */
 MUST_CHECK int hosted_describe(struct hosted *sandbox, struct sandbox_info *info, struct err *err);

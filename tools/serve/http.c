@@ -15,6 +15,9 @@
 #define CONNECTION_BYTES (2 * MAX_HEAD_BYTES)
 /* A refused body of up to this size is read, so that its connection can be kept. */
 #define MAX_DISCARDED_BYTES (256 * KIB)
+/* Anyone may send a body of this size. Larger ones need a key, and share its budget. */
+#define FREE_BODY_BYTES (16 * KIB)
+#define TENANT_BODY_BYTES (16 * MAX_BODY_BYTES)
 
 static const union MHD_ConnectionInfo *ask(struct MHD_Connection *connection,
 					   enum MHD_ConnectionInfoType what)
@@ -65,9 +68,8 @@ static void on_completed(void *server, struct MHD_Connection *connection, void *
 	if (!exchange)
 		return;
 	*request = NULL;
-	if (how != MHD_REQUEST_TERMINATED_COMPLETED_OK || exchange->upgraded)
-		peer_expect(exchange->peer, PATIENCE_UNBOUNDED);
-	else
+	peer_expect(exchange->peer, PATIENCE_UNBOUNDED);
+	if (how == MHD_REQUEST_TERMINATED_COMPLETED_OK && !exchange->upgraded)
 		peer_expect(exchange->peer,
 			    exchange->is_trusted ? PATIENCE_IDLE : PATIENCE_STRANGER);
 	if (exchange->release)
@@ -76,8 +78,10 @@ static void on_completed(void *server, struct MHD_Connection *connection, void *
 		MHD_destroy_response(exchange->response);
 	if (exchange->sandbox)
 		hosted_release(exchange->sandbox);
-	if (exchange->tenant)
+	if (exchange->tenant) {
+		exchange->tenant->body_bytes -= exchange->charged;
 		tenant_leave(exchange->tenant);
+	}
 	for (size_t i = 0; i < MAX_PATH_PARAMETERS; i++)
 		free(exchange->parameter[i]);
 	json_decref(exchange->json);
@@ -100,10 +104,33 @@ static enum MHD_Result cut_short(struct exchange *exchange)
 	return MHD_NO;
 }
 
-static int refuse_large_body(struct exchange *exchange)
+/* For a body that is kept in memory, and has at least this length. */
+static int make_room(struct exchange *exchange, uint64_t length)
 {
-	return refuse(exchange, 413, "a request's body may have at most %s",
-		      format_size(MAX_BODY_BYTES).text);
+	uint64_t most = exchange->tenant ? MAX_BODY_BYTES : FREE_BODY_BYTES;
+
+	if (length > most)
+		return refuse(exchange, 413, "this request's body may have at most %s",
+			      format_size(most).text);
+	if (!exchange->tenant || length <= max_u64(exchange->charged, FREE_BODY_BYTES))
+		return 0;
+
+	uint64_t total = exchange->tenant->body_bytes += length - exchange->charged;
+
+	exchange->charged = length;
+	if (total <= TENANT_BODY_BYTES)
+		return 0;
+	return refuse(exchange, 429, "this key's open requests may have %s of bodies together",
+		      format_size(TENANT_BODY_BYTES).text);
+}
+
+static int keep_piece(struct exchange *exchange, struct slice piece)
+{
+	int rc = make_room(exchange, exchange->body.len + piece.len);
+
+	if (!rc)
+		buf_append(&exchange->body, piece.data, piece.len);
+	return exchange->body.failed ? -ENOMEM : rc;
 }
 
 static bool streams_body(const struct exchange *exchange)
@@ -141,10 +168,10 @@ static enum MHD_Result take_head(struct exchange *exchange)
 			 ? refuse(exchange, 400, "Content-Length is not a number")
 			 : router_admit(exchange);
 
-	if (!rc && !streams_body(exchange) && length > MAX_BODY_BYTES)
-		rc = refuse_large_body(exchange);
 	if (!rc && exchange->route->begin)
 		rc = exchange->route->begin(exchange);
+	if (!rc && !streams_body(exchange))
+		rc = make_room(exchange, length);
 	note_failure(exchange, rc);
 	if (rc && !may_discard(exchange, length))
 		return cut_short(exchange);
@@ -161,11 +188,8 @@ static enum MHD_Result take_piece(struct exchange *exchange, struct slice piece)
 		peer_expect(exchange->peer, PATIENCE_UNBOUNDED);
 		note_failure(exchange, exchange->route->receive(exchange, piece));
 		peer_expect(exchange->peer, PATIENCE_PIECE);
-	} else if (exchange->body.len + piece.len > MAX_BODY_BYTES) {
-		note_failure(exchange, refuse_large_body(exchange));
 	} else {
-		buf_append(&exchange->body, piece.data, piece.len);
-		note_failure(exchange, exchange->body.failed ? -ENOMEM : 0);
+		note_failure(exchange, keep_piece(exchange, piece));
 	}
 	if (exchange->is_refused && exchange->is_trusted && streams_body(exchange))
 		peer_expect(exchange->peer, PATIENCE_PIECE);
@@ -178,6 +202,9 @@ static enum MHD_Result answer(struct exchange *exchange)
 	if (!exchange->is_refused)
 		note_failure(exchange, exchange->route->handle(exchange));
 	note_answer(exchange);
+	/* Or a stranger could hold the thread by reading nothing. */
+	if (!exchange->is_trusted && !exchange->produce && !exchange->upgraded)
+		peer_expect(exchange->peer, PATIENCE_STRANGER);
 	return exchange->response ? MHD_queue_response(exchange->connection, exchange->status,
 						       exchange->response)
 				  : MHD_NO;

@@ -15,6 +15,8 @@
 
 #define MAX_FILE_BYTES (1 * MIB)
 #define MAX_LINE_BYTES 1024
+/* Each request is compared with them all. */
+#define MAX_KEYS 1000
 #define KEY_PREFIX "e2b_"
 #define KEY_DIGITS 40
 #define MIN_KEY_CHARS 20
@@ -128,6 +130,8 @@ int keys_parse(const char *path, struct slice text, struct buf *lines, struct er
 		struct key_line line = {0};
 		int rc = parse_line(row, &line, err);
 
+		if (rc > 0 && lines->len == MAX_KEYS * sizeof(line))
+			rc = err_set(err, E2BIG, "there may be at most %d keys", MAX_KEYS);
 		if (rc > 0 && !(rc = reconcile(lines, &line, err)))
 			buf_append(lines, &line, sizeof(line));
 		if (rc)

@@ -1,10 +1,7 @@
 #include "tools/serve/lifecycle.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <unistd.h>
 
-#include "tools/serve/capacity.h"
 #include "tools/serve/egress.h"
 #include "tools/serve/shape.h"
 #include "tools/serve/thread.h"
@@ -13,10 +10,7 @@
 
 /* Lets the server's timer come first, and a new sandbox be taken up before it can end. */
 #define KEEPER_GRACE_MS 5000
-#define TICK_US 250000
-/* How often every sandbox is looked at, to notice those that ended by themselves. */
-#define TICKS_A_SURVEY 20
-#define RETRY_PAUSE_NS (30 * NS_PER_S)
+#define RETRY_SECONDS 30
 #define MIN_AUTO_RESUME_SECONDS 300
 
 static uint64_t after_seconds(uint64_t seconds)
@@ -45,11 +39,13 @@ static int arm_keeper(struct hosted *sandbox, uint64_t seconds, struct err *err)
 
 static int save_end(struct hosted *sandbox, uint64_t ends_ns, struct err *err)
 {
-	return hosted_amend(sandbox, json_pack("{s:o}", "endsNs", json_count(ends_ns)), err);
+	return hosted_amend(
+		sandbox, json_pack("{s:o, s:b}", "endsNs", json_count(ends_ns), "hasEnded", false),
+		err);
 }
 
 /* On failure the sandbox is removed. */
-static int take_up(struct server *server, struct slice id, json_t *record, bool has_its_ttl,
+static int take_up(struct server *server, struct reservation *room, struct slice id, json_t *record,
 		   struct hosted **sandbox, struct err *err)
 {
 	struct sandbox handle = {.client = &server->client, .connection = -1};
@@ -62,8 +58,12 @@ static int take_up(struct server *server, struct slice id, json_t *record, bool 
 	json_object_set_new(record, "endsNs", json_count(after_seconds(seconds)));
 
 	int rc = hosted_adopt(server, handle.id, record, sandbox, err);
+	/* The keeper's --ttl may count from when the room was reserved. */
+	bool was_slow = monotonic_ns() - room->since_ns > KEEPER_GRACE_MS * NS_PER_MS / 2;
 
-	if (!rc && (!has_its_ttl || (*sandbox)->auto_pause) &&
+	if (!rc)
+		capacity_settle(room, *sandbox);
+	if (!rc && (was_slow || (*sandbox)->auto_pause) &&
 	    (rc = arm_keeper(*sandbox, seconds, err))) {
 		hosted_forget(*sandbox);
 		hosted_release(*sandbox);
@@ -75,8 +75,9 @@ static int take_up(struct server *server, struct slice id, json_t *record, bool 
 	return rc;
 }
 
-int lifecycle_create(struct server *server, json_t *record, const struct word_list *options,
-		     const char *from, struct hosted **sandbox, struct err *err)
+int lifecycle_create(struct server *server, struct reservation *room, json_t *record,
+		     const struct word_list *options, const char *from, struct hosted **sandbox,
+		     struct err *err)
 {
 	SCOPED_WORDS arguments = {0};
 	SCOPED_WORDS env = {0};
@@ -93,7 +94,7 @@ int lifecycle_create(struct server *server, json_t *record, const struct word_li
 	words_add(&arguments, "%s", from);
 	if (rc || (rc = program_run(server, &arguments, &env, &out, err)))
 		return rc;
-	return take_up(server, text_trim(buf_slice(&out)), record, true, sandbox, err);
+	return take_up(server, room, text_trim(buf_slice(&out)), record, sandbox, err);
 }
 
 /* For a command that starts a gateway from a sandbox's stored settings. */
@@ -134,9 +135,11 @@ int lifecycle_fork(struct hosted *parent, uint64_t count, uint64_t seconds, chil
 		struct err failure = *err;
 
 		json_object_del(record, "idempotency");
+		json_object_del(record, "hasEnded");
 		json_object_set_new(record, "timeout", json_count(seconds));
 		if (text_next_line(&ids, &id) && id.len)
-			ignore_failure(take_up(parent->server, id, record, true, &child, &failure));
+			ignore_failure(
+				take_up(parent->server, &room, id, record, &child, &failure));
 		report(context, child, child ? NULL : &failure);
 		if (child)
 			hosted_release(child);
@@ -148,6 +151,7 @@ static int set_timeout(struct hosted *sandbox, uint64_t seconds, struct err *err
 {
 	int rc = arm_keeper(sandbox, seconds, err);
 
+	sandbox->spared_until_ns = 0;
 	return rc ? rc : save_end(sandbox, after_seconds(seconds), err);
 }
 
@@ -156,7 +160,8 @@ int lifecycle_set_timeout(struct hosted *sandbox, uint64_t seconds, enum timeout
 {
 	SCOPED_LOCK(&sandbox->turn);
 
-	if (change == TIMEOUT_LENGTHEN && after_seconds(seconds) <= sandbox->ends_ns)
+	if (change == TIMEOUT_LENGTHEN && !sandbox->is_paused &&
+	    after_seconds(seconds) <= sandbox->ends_ns)
 		return 0;
 	return set_timeout(sandbox, seconds, err);
 }
@@ -169,8 +174,11 @@ int lifecycle_resume(struct hosted *sandbox, uint64_t seconds, struct err *err)
 	struct sandbox_info info;
 	int rc = hosted_describe(sandbox, &info, err);
 
-	if (rc || !(sandbox->is_paused = info.state == SANDBOX_IS_PAUSED))
+	if (rc)
 		return rc;
+	hosted_note_state(sandbox);
+	if (!sandbox->is_paused)
+		return 0;
 	words_add(&arguments, "resume");
 	words_add(&arguments, "%s", sandbox->id);
 	/* The new end first, or a server that died in between would find its time up. */
@@ -178,7 +186,7 @@ int lifecycle_resume(struct hosted *sandbox, uint64_t seconds, struct err *err)
 	    (rc = save_end(sandbox, after_seconds(seconds), err)) ||
 	    (rc = run_with_secrets(sandbox, &arguments, NULL, err)))
 		return rc;
-	sandbox->is_paused = false;
+	capacity_settle(&room, sandbox);
 	return (rc = set_timeout(sandbox, seconds, err)) ? rc : 1;
 }
 
@@ -192,10 +200,21 @@ static int pause_now(struct hosted *sandbox, struct err *err)
 		sandbox->is_paused = true;
 		return err_set(err, EEXIST, "sandbox %s is paused already", sandbox->id);
 	}
-	if (rc || (rc = sandbox_pause(&handle, err)))
+	if (!rc && (rc = sandbox_pause(&handle, err))) {
+		uint64_t ends_ns = sandbox->ends_ns,
+			 left_ns = ends_ns - min_u64(ends_ns, after_seconds(0));
+		struct err ignored;
+
+		/* If this fails too, the timer still ends it. */
+		ignore_failure(arm_keeper(sandbox, left_ns / NS_PER_S, &ignored));
+	}
+	if (rc)
 		return rc;
 	sandbox->is_paused = true;
-	return save_end(sandbox, clock_ns(CLOCK_REALTIME), err);
+	return hosted_amend(
+		sandbox,
+		json_pack("{s:o, s:b}", "endsNs", json_count(after_seconds(0)), "hasEnded", true),
+		err);
 }
 
 int lifecycle_pause(struct hosted *sandbox, struct err *err)
@@ -215,81 +234,39 @@ int lifecycle_kill(struct hosted *sandbox, struct err *err)
 	return rc;
 }
 
-static bool is_due(const struct hosted *sandbox, void *unused)
-{
-	(void)unused;
-	return !sandbox->is_paused && sandbox->ends_ns <= clock_ns(CLOCK_REALTIME);
-}
-
-static void end_if_due(struct hosted *sandbox)
+int lifecycle_set_retention(struct hosted *sandbox, uint64_t seconds, struct err *err)
 {
 	SCOPED_LOCK(&sandbox->turn);
+
+	return hosted_amend(sandbox,
+			    json_pack("{s:o, s:o}", "pausedRetentionSeconds",
+				      seconds ? json_count(seconds) : json_null(), "retainedFromNs",
+				      json_count(after_seconds(0))),
+			    err);
+}
+
+void lifecycle_end_if_due(struct hosted *sandbox)
+{
+	SCOPED_LOCK(&sandbox->turn);
+	json_auto_t *record = hosted_record(sandbox);
 	struct sandbox_info info;
 	struct err err;
 
-	if (!is_due(sandbox, NULL) || hosted_describe(sandbox, &info, &err) == -ENOENT ||
-	    (sandbox->is_paused = info.state == SANDBOX_IS_PAUSED))
+	if (hosted_describe(sandbox, &info, &err) == -ENOENT)
 		return;
-	if (!(sandbox->auto_pause ? pause_now : lifecycle_kill)(sandbox, &err))
+	hosted_note_state(sandbox);
+	if (hosted_due_ns(sandbox) > after_seconds(0))
 		return;
-	err_format_prefix(&err, "the time of sandbox %s is up, but it runs on", sandbox->id);
+
+	/* One that a command of vmm's resumed goes back to how its owner left it. */
+	bool is_kept =
+		!sandbox->is_paused && (sandbox->auto_pause || flag_member(record, "hasEnded"));
+
+	if (!(is_kept ? pause_now : lifecycle_kill)(sandbox, &err))
+		return;
+	err_format_prefix(&err, "the time of sandbox %s is up, but it stays", sandbox->id);
 	err_report(&err);
-	sandbox->ends_ns = clock_ns(CLOCK_REALTIME) + RETRY_PAUSE_NS;
-}
-
-static void *end_in_background(void *context)
-{
-	struct hosted *sandbox = context;
-
-	end_if_due(sandbox);
-	sandbox->is_ending = false;
-	hosted_release(sandbox);
-	return NULL;
-}
-
-/* Each on a thread of its own, since a pause can take long. */
-static void end_those_due(void)
-{
-	SCOPED_HOSTED_LIST due = hosted_select(is_due, NULL);
-
-	for (size_t i = 0; i < due.count; i++)
-		if (!atomic_exchange(&due.sandbox[i]->is_ending, true) &&
-		    thread_start(end_in_background, hosted_hold(due.sandbox[i])))
-			end_in_background(due.sandbox[i]);
-}
-
-static bool is_running(const struct hosted *sandbox, void *unused)
-{
-	(void)unused;
-	return !sandbox->is_paused;
-}
-
-static void survey(void)
-{
-	SCOPED_HOSTED_LIST running = hosted_select(is_running, NULL);
-	struct sandbox_info info;
-	struct err ignored;
-
-	for (size_t i = 0; i < running.count; i++)
-		ignore_failure(hosted_describe(running.sandbox[i], &info, &ignored));
-}
-
-static void *run_timer(void *unused)
-{
-	for (unsigned tick = 1;; tick++) {
-		usleep(TICK_US);
-		end_those_due();
-		if (tick % TICKS_A_SURVEY == 0)
-			survey();
-	}
-	return unused;
-}
-
-int lifecycle_start_timer(struct err *err)
-{
-	int rc = thread_start(run_timer, NULL);
-
-	return rc ? err_sys(err, rc, "cannot start a thread") : 0;
+	sandbox->spared_until_ns = after_seconds(RETRY_SECONDS);
 }
 
 static int resume_on_traffic(struct hosted *sandbox, struct err *err)

@@ -6,11 +6,14 @@
  */
 #pragma once
 
-#include "tools/serve/hosted.h"
+#include "tools/serve/capacity.h"
 #include "tools/serve/program.h"
 
-/* Runs `vmm create` with `options`, and takes the sandbox up with `record`. Gives a reference. */
-MUST_CHECK int lifecycle_create(struct server *server, json_t *record,
+/*
+ * Runs `vmm create` with `options`, and takes the sandbox up with `record`, in the place that
+ * `room` holds. Gives a reference.
+ */
+MUST_CHECK int lifecycle_create(struct server *server, struct reservation *room, json_t *record,
 				const struct word_list *options, const char *from,
 				struct hosted **sandbox, struct err *err);
 
@@ -34,7 +37,10 @@ MUST_CHECK int lifecycle_resume(struct hosted *sandbox, uint64_t seconds, struct
 MUST_CHECK int lifecycle_pause(struct hosted *sandbox, struct err *err);
 MUST_CHECK int lifecycle_kill(struct hosted *sandbox, struct err *err);
 
-MUST_CHECK int lifecycle_start_timer(struct err *err);
+/* How long it is kept once paused, or from now if it is paused. 0 is for ever. */
+MUST_CHECK int lifecycle_set_retention(struct hosted *sandbox, uint64_t seconds, struct err *err);
+/* Pauses or kills it, if hosted_due_ns has come. A failure is reported, and tried again later. */
+void lifecycle_end_if_due(struct hosted *sandbox);
 
 /*
  * Returns a connection to its keeper. A paused one is resumed if it resumes on traffic; otherwise

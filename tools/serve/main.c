@@ -7,10 +7,11 @@
 
 #include "tools/serve/address.h"
 #include "tools/serve/egress.h"
+#include "tools/serve/hosted.h"
 #include "tools/serve/http.h"
 #include "tools/serve/keys.h"
-#include "tools/serve/lifecycle.h"
 #include "tools/serve/source.h"
+#include "tools/serve/timer.h"
 #include "vmm/base/fd.h"
 #include "vmm/base/process.h"
 
@@ -119,7 +120,7 @@ static int serve(struct settings *settings, struct err *err)
 		return rc;
 	if ((http.listener = address_listen(settings, err)) < 0)
 		return http.listener;
-	if ((rc = lifecycle_start_timer(err)) || (rc = http_start(server, &http, err)))
+	if ((rc = timer_start(err)) || (rc = http_start(server, &http, err)))
 		return rc;
 	printf("%s\n", server->url);
 	fflush(stdout);

@@ -24,8 +24,7 @@ static const uint64_t patience_ms[] = {
 	[PATIENCE_BODY] = 30000,
 	[PATIENCE_PIECE] = 120000,
 	[PATIENCE_STRANGER] = 10000,
-	/* Longer than the SDKs keep a connection, so that they never send on one that is closing.
-	 */
+	/* Longer than the SDKs keep one, so that they never send on one that is closing. */
 	[PATIENCE_IDLE] = 620000,
 };
 

@@ -89,6 +89,9 @@ static int spawn(pid_t *pid, char **argv, char **env, int out, int errors)
 
 	if (!rc)
 		rc = posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
+	/* The HTTP library does not mark all of its own. */
+	if (!rc)
+		rc = posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
 	if (!rc)
 		rc = posix_spawn(pid, argv[0], &actions, &attributes, argv, env);
 	posix_spawn_file_actions_destroy(&actions);

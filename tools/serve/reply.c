@@ -7,6 +7,7 @@
 #include "tools/serve/exchange.h"
 #include "tools/serve/reply.h"
 #include "tools/serve/rpc.h"
+#include "tools/serve/server.h"
 
 #define STREAM_BLOCK_BYTES (32 * KIB)
 #define RETRY_AFTER_SECONDS "1"
@@ -106,6 +107,24 @@ bool reply_header(struct exchange *exchange, const char *name, const char *value
 	       MHD_add_response_header(exchange->response, name, value) == MHD_YES;
 }
 
+/* The client library's messages name files in the store. Only the operator may learn where it is.
+ */
+static void hide_store(const struct server *server, struct err *message)
+{
+	const char *path = server->client.store.path;
+	size_t len = strlen(path);
+
+	for (char *found = message->text; len > 1 && (found = strstr(found, path));) {
+		/* A guest's path may begin alike. */
+		if (found[len] && !strchr("/ :)", found[len])) {
+			found += len;
+			continue;
+		}
+		*found++ = '~';
+		memmove(found, found + len - 1, strlen(found + len - 1) + 1);
+	}
+}
+
 void refusal_format(struct exchange *exchange, unsigned status, const char *format, ...)
 {
 	enum dialect dialect = exchange->route ? exchange->route->dialect : DIALECT_JSON;
@@ -117,6 +136,9 @@ void refusal_format(struct exchange *exchange, unsigned status, const char *form
 	va_start(arguments, format);
 	vsnprintf(message.text, sizeof(message.text), format, arguments);
 	va_end(arguments);
+	if (status == MHD_HTTP_INTERNAL_SERVER_ERROR)
+		err_report(&message);
+	hide_store(exchange->server, &message);
 	body->len = 0;
 	/* The SDKs take a 502 for the word of a proxy, which does not speak Connect. */
 	if (dialect == DIALECT_JSON || status == MHD_HTTP_BAD_GATEWAY) {

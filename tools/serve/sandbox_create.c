@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "tools/serve/base64.h"
-#include "tools/serve/capacity.h"
 #include "tools/serve/egress.h"
 #include "tools/serve/lifecycle.h"
 #include "tools/serve/sandbox_json.h"
@@ -33,6 +32,7 @@ static const struct member shape[] = {
 	{"autoPause", MEMBER_FLAG, false},
 	{"autoPauseMemory", MEMBER_ONLY_TRUE, false},
 	{"autoResume", MEMBER_OBJECT, false},
+	{"pausedRetentionSeconds", MEMBER_LONG_TIME, false},
 	{"secure", MEMBER_FLAG, false}, /* it always is, which no client minds */
 	{"volumeMounts", MEMBER_UNSUPPORTED, false},
 	{"iam", MEMBER_UNSUPPORTED, false},
@@ -100,7 +100,7 @@ static int start(struct exchange *exchange, json_t *record, struct source *sourc
 	else if (source->variables)
 		json_object_set(record, "envVars", source->variables);
 	if ((rc = capacity_reserve(exchange->server, exchange->tenant, &room, &err)) ||
-	    (rc = lifecycle_create(exchange->server, record, &options, source->from,
+	    (rc = lifecycle_create(exchange->server, &room, record, &options, source->from,
 				   &exchange->sandbox, &err)))
 		return refuse_err(exchange, rc, &err);
 	return reply_json(exchange, 201, sandbox_json(exchange->sandbox));
@@ -186,8 +186,12 @@ static int create_once(struct exchange *exchange, json_t *body, const char *key)
 		return refuse(exchange, 400, "Idempotency-Key has 1 to %d of a-z, 0-9 and -",
 			      MAX_IDEMPOTENCY_CHARS);
 	snprintf(name, sizeof(name), "%s/%s", exchange->tenant->name, key);
-	if (!set_pending(name, true))
-		return refuse(exchange, 409, "a request with this Idempotency-Key is under way");
+	if (!set_pending(name, true)) {
+		refusal_format(exchange, 409, "a request with this Idempotency-Key is under way");
+		reply_header(exchange, "Should-Retry", "true");
+		reply_header(exchange, "Retry-After", "1");
+		return -ECANCELED;
+	}
 
 	int rc = create_or_repeat(exchange, body, name);
 

@@ -17,10 +17,11 @@ json_t *sandbox_json_detail(struct hosted *sandbox, const struct sandbox_info *i
 {
 	json_auto_t *record = hosted_record(sandbox);
 	json_t *detail = sandbox_json(sandbox);
+	uint64_t expires_ns = info->state == SANDBOX_IS_PAUSED ? sandbox->expires_ns : UINT64_MAX;
 
 	json_object_update_new(
 		detail,
-		json_pack("{s:o, s:o, s:s, s:I, s:O*, s:O*, s:O*, s:{s:s, s:b}, s:[], s:n, s:n}",
+		json_pack("{s:o, s:o, s:s, s:I, s:O*, s:O*, s:O*, s:{s:s, s:b}, s:[], s:O?, s:o}",
 			  "startedAt", json_time(sandbox->created_ns), "endAt",
 			  json_time(sandbox->ends_ns), "state", sandbox_state_name(info->state),
 			  "diskSizeMB", (json_int_t)(info->record.disk / MIB), "metadata",
@@ -29,6 +30,7 @@ json_t *sandbox_json_detail(struct hosted *sandbox, const struct sandbox_info *i
 			  json_object_get(record, "network"), "lifecycle", "onTimeout",
 			  sandbox->auto_pause ? "pause" : "kill", "autoResume",
 			  sandbox->auto_resume, "volumeMounts", "pausedRetentionSeconds",
-			  "expiresAt"));
+			  json_object_get(record, "pausedRetentionSeconds"), "expiresAt",
+			  expires_ns == UINT64_MAX ? json_null() : json_time(expires_ns)));
 	return detail;
 }

@@ -1,4 +1,4 @@
-/* GET /sandboxes. A page's token is the creation time of its last sandbox. */
+/* GET /sandboxes. A page's token is TIME-ID, of its last sandbox, which may be gone by the next. */
 #include <inttypes.h>
 #include <microhttpd.h>
 #include <stdio.h>
@@ -14,8 +14,8 @@
 struct filter {
 	struct exchange *exchange;
 	bool running, paused, ascending;
-	uint64_t after_ns, token, limit;
-	const char *template;
+	uint64_t after_ns, limit, token_ns;
+	const char *template, *token_id;
 	json_t *metadata;
 };
 
@@ -73,6 +73,15 @@ static int read_time(const char *text, uint64_t *ns)
 	return 0;
 }
 
+static int read_token(struct filter *filter, const char *text)
+{
+	char *dash;
+
+	filter->token_ns = strtoull(text, &dash, 10);
+	filter->token_id = dash + 1;
+	return *dash == '-' ? 0 : -EINVAL;
+}
+
 static int read_parameter(void *context, const char *name, const char *value)
 {
 	struct filter *filter = context;
@@ -91,7 +100,7 @@ static int read_parameter(void *context, const char *name, const char *value)
 	else if (!strcmp(name, "limit"))
 		rc = parse_count(value, &filter->limit) || !filter->limit;
 	else if (!strcmp(name, "nextToken"))
-		rc = parse_count(value, &filter->token);
+		rc = read_token(filter, value);
 	else
 		return refuse(filter->exchange, 400, "this server has no filter '%.100s'", name);
 	return rc ? refuse(filter->exchange, 400, "'%.100s' is no value for %s", value, name) : 0;
@@ -102,13 +111,21 @@ static bool is_text(const json_t *record, const char *name, const char *text)
 	return text_member(record, name) && !strcmp(text_member(record, name), text);
 }
 
+static bool follows_token(const struct hosted *sandbox, const struct filter *filter)
+{
+	int order = sandbox->created_ns == filter->token_ns  ? strcmp(sandbox->id, filter->token_id)
+		    : sandbox->created_ns > filter->token_ns ? 1
+							     : -1;
+
+	return filter->ascending ? order > 0 : order < 0;
+}
+
 static bool passes(const struct hosted *sandbox, void *context)
 {
 	const struct filter *filter = context;
 
 	if (sandbox->tenant != filter->exchange->tenant || sandbox->created_ns < filter->after_ns ||
-	    (filter->token && (filter->ascending ? sandbox->created_ns <= filter->token
-						 : sandbox->created_ns >= filter->token)))
+	    (filter->token_id && !follows_token(sandbox, filter)))
 		return false;
 
 	json_auto_t *record = hosted_record((struct hosted *)sandbox);
@@ -138,7 +155,7 @@ int sandbox_list_handler(struct exchange *exchange)
 
 	SCOPED_HOSTED_LIST all = hosted_select(passes, &filter);
 	json_t *page = json_array();
-	char token[24] = "";
+	char token[24 + SANDBOX_ID_BYTES] = "";
 	bool has_more = false;
 
 	for (size_t i = 0; i < all.count && !has_more; i++) {
@@ -151,7 +168,7 @@ int sandbox_list_handler(struct exchange *exchange)
 		    (has_more = json_array_size(page) == filter.limit))
 			continue;
 		json_array_append_new(page, sandbox_json_detail(sandbox, &info));
-		snprintf(token, sizeof(token), "%" PRIu64, sandbox->created_ns);
+		snprintf(token, sizeof(token), "%" PRIu64 "-%s", sandbox->created_ns, sandbox->id);
 	}
 	rc = reply_json(exchange, 200, page);
 	if (has_more)

@@ -20,8 +20,7 @@ int read_timeout(struct exchange *exchange, json_t *body, uint64_t fallback, uin
 	return 0;
 }
 
-/* On these routes, one that is paused where it must run is a conflict, and one that has gone 404.
- */
+/* Here, one that is paused where it must run is a conflict, and one that has gone is 404. */
 static int refuse_failure(struct exchange *exchange, int rc, const struct err *err)
 {
 	struct sandbox_info info;
@@ -93,6 +92,34 @@ static int set_timeout(struct exchange *exchange)
 		      &err);
 }
 
+static int refresh(struct exchange *exchange)
+{
+	static const struct member shape[] = {{"duration", MEMBER_COUNT, false}, {0}};
+	json_t *body = shaped_body(exchange, shape);
+	uint64_t seconds = min_u64(count_member(body, "duration", OLD_DEFAULT_TIMEOUT_S),
+				   exchange->tenant->quota[QUOTA_TIMEOUT] / 1000);
+	struct err err;
+
+	if (!body)
+		return -ECANCELED;
+	return finish(exchange,
+		      lifecycle_set_timeout(exchange->sandbox, seconds, TIMEOUT_LENGTHEN, &err),
+		      &err);
+}
+
+static int set_retention(struct exchange *exchange)
+{
+	static const struct member shape[] = {{"pausedRetentionSeconds", MEMBER_LONG_TIME, false},
+					      {0}};
+	json_t *body = shaped_body(exchange, shape);
+	uint64_t seconds = count_member(body, "pausedRetentionSeconds", 0);
+	struct err err;
+
+	if (!body)
+		return -ECANCELED;
+	return finish(exchange, lifecycle_set_retention(exchange->sandbox, seconds, &err), &err);
+}
+
 static int pause_sandbox(struct exchange *exchange)
 {
 	static const struct member shape[] = {{"memory", MEMBER_ONLY_TRUE, false},
@@ -143,6 +170,10 @@ const struct route sandbox_routes[] = {
 	{"POST", "/v2/sandboxes/{}/connect", .handle = connect_to, .begin = hosted_find_named},
 	{"POST", "/sandboxes/{}/connect", .handle = connect_to, .begin = hosted_find_named},
 	{"POST", "/sandboxes/{}/timeout", .handle = set_timeout, .begin = hosted_find_named},
+	{"POST", "/sandboxes/{}/resume", .handle = connect_to, .begin = hosted_find_named},
+	{"POST", "/sandboxes/{}/refreshes", .handle = refresh, .begin = hosted_find_named},
+	{"PUT", "/sandboxes/{}/paused-retention", .handle = set_retention,
+	 .begin = hosted_find_named},
 	{"POST", "/sandboxes/{}/pause", .handle = pause_sandbox, .begin = hosted_find_named},
 	{"POST", "/sandboxes/{}/fork", .handle = fork_sandbox, .begin = hosted_find_named},
 	{0},

@@ -2,9 +2,12 @@
 
 #include "guest/protocol.h"
 
+#define CENTURY_S (100LL * 365 * 24 * 3600)
+
 static const char *const demands[] = {
 	[MEMBER_FLAG] = "must be true or false",
 	[MEMBER_COUNT] = "must be a whole number from 0 to 2147483647",
+	[MEMBER_LONG_TIME] = "must be a whole number of seconds, from 1 to 100 years",
 	[MEMBER_TEXT] = "must be a string",
 	[MEMBER_OBJECT] = "must be an object",
 	[MEMBER_ARRAY] = "must be an array",
@@ -42,6 +45,8 @@ static bool is_of_kind(json_t *value, enum member_kind kind)
 		return json_is_boolean(value);
 	case MEMBER_COUNT:
 		return json_is_integer(value) && (uint64_t)json_integer_value(value) <= INT32_MAX;
+	case MEMBER_LONG_TIME:
+		return json_integer_value(value) > 0 && json_integer_value(value) <= CENTURY_S;
 	case MEMBER_TEXT:
 		return json_is_string(value);
 	case MEMBER_OBJECT:

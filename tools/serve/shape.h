@@ -1,12 +1,12 @@
-/* Checking the members of a request's JSON. One that is not understood is refused, never ignored.
- */
+/* Checking the members of a request's JSON. An unknown one is refused, never ignored. */
 #pragma once
 
 #include "tools/serve/exchange.h"
 
 enum member_kind {
 	MEMBER_FLAG,
-	MEMBER_COUNT, /* an integer from 0 to 2^31 - 1 */
+	MEMBER_COUNT,     /* an integer from 0 to 2^31 - 1 */
+	MEMBER_LONG_TIME, /* seconds, from 1 to 100 years */
 	MEMBER_TEXT,
 	MEMBER_OBJECT,
 	MEMBER_ARRAY,

@@ -21,7 +21,7 @@ enum quota {
 struct tenant {
 	char name[TENANT_NAME_BYTES]; /* a-z, 0-9 and - */
 	_Atomic uint64_t quota[QUOTA_COUNT];
-	_Atomic uint64_t open_requests;
+	_Atomic uint64_t open_requests, body_bytes; /* of those, in memory */
 	_Atomic bool has_key, is_operator;
 	struct tenant *next;
 };
