@@ -34,3 +34,14 @@ def test_a_disk_grows_live_and_stays_grown(vmm):
     assert "vmm update --disk" in vmm.fails("rollback", small, "large")
     assert free_mib(vmm, small) < 1024
     assert free_mib(vmm, vmm.text("create", "--disk", "2G", "small")) > 1800
+
+
+def test_a_growth_that_the_guest_refuses_is_asked_for_again(vmm):
+    sandbox = vmm.text("create", "--disk", "1G", "busybox")
+    vmm.sh(sandbox, "mv /dev/vda /dev/away", "--user", "root")
+    assert "not yet in force" in vmm.fails("update", sandbox, "--disk", "2G")
+    vmm("pause", sandbox)
+    assert free_mib(vmm, sandbox) < 1024, "a second refusal must not stop the sandbox"
+    vmm.sh(sandbox, "mv /dev/away /dev/vda", "--user", "root")
+    vmm("pause", sandbox)
+    assert free_mib(vmm, sandbox) > 1800
