@@ -33,3 +33,11 @@ void egress_secrets(json_t *record, struct word_list *env)
 	(void)record;
 	(void)env;
 }
+
+void egress_build_words(const struct server *server, struct word_list *options)
+{
+	for (size_t i = 0; i < server->allow.count; i++)
+		words_add(options, "--allow=%s", server->allow.text[i]);
+	for (size_t i = 0; i < server->deny.count; i++)
+		words_add(options, "--deny=%s", server->deny.text[i]);
+}

@@ -13,3 +13,5 @@ MUST_CHECK int egress_words(const struct server *server, json_t *record, struct 
 			    struct word_list *env, struct err *err);
 /* The variables alone, which a resume and a fork need again. */
 void egress_secrets(json_t *record, struct word_list *env);
+/* The options of `vmm image build`, whose steps have the default policy and the ceiling. */
+void egress_build_words(const struct server *server, struct word_list *options);
