@@ -208,8 +208,11 @@ class Server:
         """In bytes."""
         return self.status("VmHWM" if peak else "VmRSS") * 1024
 
+    def open_files(self):
+        return list(Path(f"/proc/{self.process.pid}/fd").iterdir())
+
     def descriptors(self):
-        return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
+        return len(self.open_files())
 
     def connect(self):
         if self.tls:

@@ -110,11 +110,3 @@ int records_load(struct server *server, const char *folder, record_fn *take, str
 
 	return rc ? err_sys(err, rc, "cannot read %s/%s", store->path, path.text) : 0;
 }
-
-void random_hex(char *text, size_t len)
-{
-	random_bytes(text, len);
-	for (size_t i = 0; i < len; i++)
-		text[i] = "0123456789abcdef"[text[i] & 15];
-	text[len] = '\0';
-}

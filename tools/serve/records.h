@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tools/serve/server.h"
+#include "vmm/base/fd.h"
 
 #define RECORD_VERSION 1
 #define RECORD_MAX_BYTES (2 * MIB)
@@ -21,4 +22,10 @@ MUST_CHECK int records_load(struct server *server, const char *folder, record_fn
 			    struct err *err);
 
 /* `len` random hex digits, and a NUL. */
-void random_hex(char *text, size_t len);
+static inline void random_hex(char *text, size_t len)
+{
+	random_bytes(text, len);
+	for (size_t i = 0; i < len; i++)
+		text[i] = "0123456789abcdef"[text[i] & 15];
+	text[len] = '\0';
+}

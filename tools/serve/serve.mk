@@ -3,6 +3,7 @@ SERVE_SOURCES := $(filter-out %/main.c,$(wildcard tools/serve/*.c))
 SERVE_LIBS := -lmicrohttpd -lgnutls -lnettle $(LIBS)
 
 PROGRAMS += $(BUILD)/bin/vmm-serve
+INSTALL_FILES += tools/serve/vmm-serve.service:lib/systemd/user/vmm-serve.service
 
 $(BUILD)/bin/vmm-serve: $(call objects,tools/serve/main.c $(SERVE_SOURCES)) $(LIBRARY)
 	@mkdir -p $(@D)

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 #include "vmm/base/text.h"
+#include "vmm/client/start.h"
+#include "vmm/jail/jail.h"
 
 enum value_kind {
 	VALUE_NONE,
@@ -12,7 +14,11 @@ enum value_kind {
 	VALUE_LIST,
 	VALUE_COUNT,
 	VALUE_SIZE,
-	VALUE_PASSED_ON, /* to vmm, as --name=value */
+	/* These are passed on to vmm, as --name=value. */
+	PASSED_COUNT,
+	PASSED_SIZE,
+	PASSED_FRACTION,
+	PASSED_MECHANISMS,
 };
 
 #define AT(member) offsetof(struct settings, member)
@@ -45,11 +51,11 @@ static const struct setting {
 	{"max-cpus", VALUE_COUNT, AT(server.max_cpus), "N", "the most vCPUs that it may ask for (default 8)"},
 	{"max-mem", VALUE_SIZE, AT(server.max_memory), "SIZE", "the most memory (default 8G)"},
 	{"max-disk", VALUE_SIZE, AT(server.max_disk), "SIZE", "the largest disk (default 64G)"},
-	{"cpu-limit", VALUE_PASSED_ON, AT(server.limits), "CPUS", "host CPU that each sandbox may use; needs cgroup v2"},
-	{"pids", VALUE_PASSED_ON, AT(server.limits), "N", "processes and threads that its commands may have"},
-	{"disk-rate", VALUE_PASSED_ON, AT(server.limits), "SIZE", "bytes that it may read and write in a second"},
-	{"net-rate", VALUE_PASSED_ON, AT(server.limits), "SIZE", "bytes that it may send and receive in a second"},
-	{"waive", VALUE_PASSED_ON, AT(server.machine), "LIST", "parts of the jail to do without: namespaces, landlock, seccomp"},
+	{"cpu-limit", PASSED_FRACTION, AT(server.limits), "CPUS", "host CPU that each sandbox may use; needs cgroup v2"},
+	{"pids", PASSED_COUNT, AT(server.limits), "N", "processes and threads that its commands may have"},
+	{"disk-rate", PASSED_SIZE, AT(server.limits), "SIZE", "bytes that it may read and write in a second"},
+	{"net-rate", PASSED_SIZE, AT(server.limits), "SIZE", "bytes that it may send and receive in a second"},
+	{"waive", PASSED_MECHANISMS, AT(server.machine), "LIST", "parts of the jail to do without: namespaces, landlock, seccomp"},
 	{"max-running", VALUE_COUNT, AT(server.max_running), "N", "the host is full with this many running (default 1000)"},
 	{"min-free-mem", VALUE_SIZE, AT(server.min_free_memory), "SIZE", "or with less memory available (default 512M)"},
 	{"min-free-disk", VALUE_SIZE, AT(server.min_free_disk), "SIZE", "or with less disk (default 1G)"},
@@ -59,10 +65,9 @@ static const struct setting {
 static int print_help(void)
 {
 	printf("Usage: vmm serve [OPTION]...\n\n"
-	       "Serves E2B's API, so that its SDKs run their sandboxes here. Every request needs a "
-	       "key;\nthe first start makes one. SIGHUP reads the keys again. Sandboxes outlive "
-	       "the "
-	       "server.\n\nOptions:\n");
+	       "Serves E2B's API, so that its SDKs run their sandboxes here. Every request\n"
+	       "needs a key; the first start makes one. SIGHUP reads the keys again.\n"
+	       "Sandboxes outlive the server.\n\nOptions:\n");
 	for (const struct setting *setting = table; setting < table + ARRAY_LEN(table); setting++) {
 		char left[40];
 
@@ -87,6 +92,18 @@ static int add_text(struct texts *texts, const char *text)
 	return 0;
 }
 
+/* Now, or every create would fail. */
+static int check_passed(enum value_kind kind, const char *value)
+{
+	uint64_t number;
+	struct err ignored;
+
+	return kind == PASSED_COUNT      ? parse_count(value, &number)
+	       : kind == PASSED_SIZE     ? parse_size(value, &number)
+	       : kind == PASSED_FRACTION ? parse_thousandths(value, &number)
+					 : mechanisms_parse(value, &(unsigned){0}, &ignored);
+}
+
 static int take(const struct setting *setting, const char *value, struct settings *settings)
 {
 	void *to = (char *)settings + setting->offset;
@@ -106,6 +123,8 @@ static int take(const struct setting *setting, const char *value, struct setting
 	case VALUE_SIZE:
 		return parse_size(value, to);
 	default:
+		if (check_passed(setting->kind, value))
+			return -EINVAL;
 		return asprintf(&word, "--%s=%s", setting->name, value) < 0 ? -ENOMEM
 									    : add_text(to, word);
 	}
@@ -146,5 +165,6 @@ int settings_parse(int argc, char **argv, struct settings *settings, struct err 
 	server->max_cpus = max_u64(server->max_cpus, server->cpus);
 	server->max_memory = max_u64(server->max_memory, server->memory);
 	server->max_disk = max_u64(server->max_disk, server->disk);
-	return 0;
+	return check_shape(server->cpus ? server->cpus : DEFAULT_CPUS,
+			   server->memory ? server->memory : DEFAULT_MEMORY, server->disk, err);
 }
