@@ -15,6 +15,7 @@ TAG_DISK_MAP = 19
 PAGE = 4096
 ZEROS = 0xFFFFFFFF
 WHO = "echo $(id -u) $(id -G) $PWD $HOME $A $B"
+ADA = "--run", "chown ada /home/ada", "--user", "ada"  # the base's /home/ada is root's
 START = "sleep 1; echo $$ $(id -un) $A $PWD >/tmp/warm; exec sleep 6000"
 WARM = "--start", START, "--ready", "test -s /tmp/warm"
 ALIVE = "read pid rest </tmp/warm && kill -0 $pid && echo $rest"
@@ -74,7 +75,7 @@ def test_a_static_binary_runs_alone_as_its_images_command(store):
 
 
 def test_a_request_beats_the_image_which_beats_the_default(store, tmp_path):
-    steps = "--env", "A=image", "--env", "B=kept", "--user", "ada", "--workdir", "/srv/app"
+    steps = "--env", "A=image", "--env", "B=kept", *ADA, "--workdir", "/srv/app"
     entrypoint = "--entrypoint", "env", "--entrypoint", "C=entry"
     build(store, "app", *steps, *entrypoint, "--cmd", "sh", "--cmd", "-c", "--cmd", "echo $C")
     sandbox = store.text("create", "app")
@@ -174,7 +175,7 @@ def test_a_derived_image_inherits_the_warmed_process(store):
 
 @pytest.mark.soak
 def test_other_machines_are_warmed_too_and_readiness_has_a_deadline(store):
-    build(store, "app", "--user", "ada", "--workdir", "/app", *WARM)
+    build(store, "app", *ADA, "--workdir", "/app", *WARM)
     assert run(store, "app", f"touch ~/new && {ALIVE}", "--read-only") == "ada /app"
     never = "--ready", "echo not yet; false", "--ready-timeout", "2s"
     failure = build(store, "next", *never, base="app", status=125)
