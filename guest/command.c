@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "guest/account.h"
+#include "guest/feeder.h"
 #include "guest/overrun.h"
 #include "guest/plumbing.h"
 #include "guest/request.h"
@@ -15,6 +16,8 @@
 #define TIDY_DELAY_MS 5
 /* How long a result waits for killed processes to disappear. */
 #define KILL_GRACE_MS 2000
+/* How long the result of a shared command stays, once a client has had it. */
+#define LINGER_MS 30000
 #define MAX_SUMMARY_BYTES (4 * KIB)
 
 enum state {
@@ -28,15 +31,15 @@ struct agent_command {
 	struct agent_command *next;
 	uint64_t number, started_ns;
 	enum state state;
-	bool on_terminal, detach_at_start, killed, timed_out;
+	bool on_terminal, detach_at_start, killed, timed_out, shared, lingers;
 	pid_t pid;
 	int wait_status;
 	struct agent_child leader; /* its pid is 0 once it has been reaped */
 	struct agent_cgroup cgroup;
 	struct agent_watch launch_status;
-	struct agent_timer timer; /* the timeout, and then the grace after a kill */
+	struct agent_timer timer; /* the timeout, the grace after a kill, and the lingering */
 	struct agent_plumbing plumbing;
-	struct buf summary; /* the user and the first arguments, as fields */
+	struct buf summary; /* the user, the first arguments and the label, as fields */
 	struct buf result;  /* the fields of AGENT_EXIT */
 };
 
@@ -87,19 +90,19 @@ static void destroy(struct agent_command *command)
 	free(command);
 }
 
-static bool is_uncollected(const struct agent_command *command)
+static bool is_kept(const struct agent_command *command)
 {
 	return command->state == FINISHED && !command->plumbing.conn;
 }
 
-/* Makes room for one more uncollected result, which is not yet marked as such. */
-static void limit_results(struct agent_commands *all)
+/* Makes room for one more kept result of a kind, which is not yet marked as such. */
+static void limit_results(struct agent_commands *all, bool lingers)
 {
 	struct agent_command *oldest = NULL;
 	size_t kept = 0;
 
 	for (struct agent_command *command = all->first; command; command = command->next)
-		if (is_uncollected(command) && !kept++)
+		if (is_kept(command) && command->lingers == lingers && !kept++)
 			oldest = command;
 	if (kept >= AGENT_MAX_KEPT_RESULTS)
 		destroy(oldest);
@@ -223,7 +226,7 @@ static void finish(struct agent_command *command)
 	if (command->plumbing.conn)
 		send_exit(command, command->plumbing.conn);
 	else
-		limit_results(command->all);
+		limit_results(command->all, false);
 	command->state = FINISHED;
 }
 
@@ -240,7 +243,11 @@ static void timer_due(struct agent_timer *timer)
 {
 	struct agent_command *command = CONTAINER_OF(timer, struct agent_command, timer);
 
-	if (command->killed) {
+	if (command->lingers && command->plumbing.conn) {
+		command->shared = false;
+	} else if (command->lingers) {
+		destroy(command);
+	} else if (command->killed) {
 		finish(command);
 	} else {
 		command->timed_out = true;
@@ -280,7 +287,7 @@ static void client_lost(struct agent_conn *conn)
 	struct agent_command *command = conn->owner;
 
 	if (command->state == FINISHED)
-		limit_results(command->all);
+		limit_results(command->all, command->lingers);
 	agent_plumbing_detach(&command->plumbing);
 	regulate(command);
 }
@@ -315,7 +322,7 @@ static void client_input_ended(struct agent_conn *conn)
 	struct agent_command *command = conn->owner;
 
 	/* A shell on a terminal must outlive its client, whose death may reach us as this. */
-	if (!command->on_terminal && !command->detach_at_start)
+	if (!command->on_terminal && !command->detach_at_start && !command->shared)
 		agent_plumbing_end_input(&command->plumbing);
 }
 
@@ -324,10 +331,18 @@ static void client_served(struct agent_conn *conn)
 	struct agent_command *command = conn->owner;
 
 	regulate(command);
-	if (command->state == FINISHED && !conn->out.len) {
-		agent_conn_finish(conn);
+	if (command->state != FINISHED || conn->out.len)
+		return;
+	agent_conn_finish(conn);
+	if (!command->shared) {
 		destroy(command);
+		return;
 	}
+	if (!command->lingers)
+		agent_timer_after(events_of(command), &command->timer, LINGER_MS);
+	command->lingers = true;
+	limit_results(command->all, true);
+	command->plumbing.conn = NULL;
 }
 
 static void adopt_client(struct agent_command *command, struct agent_conn *conn)
@@ -358,6 +373,9 @@ static void summarise(struct buf *summary, struct fields *request, const char *d
 		buf_append(summary, "", 1);
 		put_end(summary, begun);
 	}
+	rest = request->all;
+	if (field_next_tagged(&rest, TAG_LABEL, &arg))
+		put_bytes(summary, TAG_LABEL, arg.data, arg.len);
 }
 
 static int start(struct agent_commands *all, struct agent_conn *conn, struct fields *request,
@@ -387,6 +405,7 @@ static int start(struct agent_commands *all, struct agent_conn *conn, struct fie
 		.started_ns = started_ns,
 		.on_terminal = agent_flag(request, TAG_PTY),
 		.detach_at_start = agent_flag(request, TAG_DETACH),
+		.shared = agent_flag(request, TAG_SHARED),
 		.pid = process.pid,
 		.wait_status = SIGKILL, /* stands if the leader outlasts the grace after a kill */
 		.leader = {.exited = leader_exited},
@@ -439,6 +458,7 @@ static void list(const struct agent_commands *all, struct buf *out)
 
 		put_identity(out, command);
 		put_u64(out, TAG_ATTACHED, command->plumbing.conn != NULL);
+		put_u64(out, TAG_SHARED, command->shared);
 		out->failed |= command->summary.failed || command->result.failed;
 		buf_append(out, command->summary.data, command->summary.len);
 		if (command->state == FINISHED)
@@ -467,6 +487,10 @@ int agent_commands_serve(struct agent_commands *all, struct agent_conn *conn,
 	} else if (request->type == AGENT_ATTACH) {
 		attach(command, conn);
 		return 0;
+	} else if (request->type == AGENT_INPUT) {
+		return command->state == RUNNING
+			       ? agent_feeder_start(&command->plumbing, conn, err)
+			       : err_set(err, ESRCH, "command %" PRIu64 " is not running", number);
 	} else {
 		int rc = control(command, request, err);
 

@@ -5,7 +5,7 @@
 #include "guest/launch.h"
 
 #define AGENT_MAX_COMMANDS 1024
-/* Results that nobody has collected. The oldest goes first. */
+/* Results that nobody has collected, and as many shared ones that linger. The oldest goes first. */
 #define AGENT_MAX_KEPT_RESULTS 64
 
 struct agent_commands {
@@ -23,6 +23,6 @@ void agent_commands_reaped(struct agent_commands *all);
 /* Does now the housekeeping that would follow shortly. */
 void agent_commands_tidy(struct agent_commands *all);
 
-/* Serves a checked EXEC, ATTACH, SIGNAL, RESIZE or COMMANDS. On failure the caller replies. */
+/* Serves a checked request about commands. On failure the caller replies. */
 MUST_CHECK int agent_commands_serve(struct agent_commands *all, struct agent_conn *conn,
 				    const struct frame *request, struct err *err);

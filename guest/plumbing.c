@@ -5,6 +5,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "guest/feeder.h"
 #include "vmm/base/fd.h"
 
 /* Most commands print little, and a large buffer would touch new pages for nothing. */
@@ -104,14 +105,29 @@ static void output_ready(struct agent_watch *watch, uint32_t events)
 		agent_watch_close(output->plumbing->events, watch);
 }
 
+static void wake_writers(struct agent_plumbing *plumbing)
+{
+	if (plumbing->conn)
+		agent_conn_serve_soon(plumbing->conn);
+	for (struct agent_feeder *feeder = plumbing->feeders; feeder; feeder = feeder->next)
+		agent_conn_serve_soon(feeder->conn);
+}
+
+static void close_input(struct agent_plumbing *plumbing)
+{
+	/* Only then can a writer be waiting. */
+	if (plumbing->input.fd >= 0 && plumbing->input.wanted)
+		wake_writers(plumbing);
+	agent_watch_close(plumbing->events, &plumbing->input);
+}
+
 static void input_ready(struct agent_watch *watch, uint32_t events)
 {
 	struct agent_plumbing *plumbing = CONTAINER_OF(watch, struct agent_plumbing, input);
 
 	(void)events;
 	agent_watch_set(plumbing->events, watch, 0);
-	if (plumbing->conn)
-		agent_conn_serve_soon(plumbing->conn);
+	wake_writers(plumbing);
 }
 
 void agent_plumbing_init(struct agent_plumbing *plumbing, struct agent_events *events,
@@ -148,25 +164,28 @@ void agent_plumbing_detach(struct agent_plumbing *plumbing)
 	plumbing->input_written = 0;
 }
 
-bool agent_plumbing_feed(struct agent_plumbing *plumbing, struct slice data)
+bool agent_plumbing_feed_from(struct agent_plumbing *plumbing, struct slice data, size_t *written)
 {
-	while (plumbing->input.fd >= 0 && plumbing->input_written < data.len) {
-		ssize_t n = write(plumbing->input.fd, data.data + plumbing->input_written,
-				  data.len - plumbing->input_written);
+	while (plumbing->input.fd >= 0 && *written < data.len) {
+		ssize_t n = write(plumbing->input.fd, data.data + *written, data.len - *written);
 
 		if (n > 0) {
-			plumbing->input_written += (size_t)n;
-			plumbing->mid_line =
-				!strchr("\r\n", data.data[plumbing->input_written - 1]);
+			*written += (size_t)n;
+			plumbing->mid_line = !strchr("\r\n", data.data[*written - 1]);
 		} else if (n < 0 && errno == EAGAIN &&
 			   !agent_watch_set(plumbing->events, &plumbing->input, EPOLLOUT)) {
 			return false;
 		} else {
-			agent_watch_close(plumbing->events, &plumbing->input);
+			close_input(plumbing);
 		}
 	}
-	plumbing->input_written = 0;
+	*written = 0;
 	return true;
+}
+
+bool agent_plumbing_feed(struct agent_plumbing *plumbing, struct slice data)
+{
+	return agent_plumbing_feed_from(plumbing, data, &plumbing->input_written);
 }
 
 bool agent_plumbing_end_input(struct agent_plumbing *plumbing)
@@ -174,7 +193,7 @@ bool agent_plumbing_end_input(struct agent_plumbing *plumbing)
 	struct termios modes;
 
 	if (plumbing->terminal < 0 || tcgetattr(plumbing->input.fd, &modes)) {
-		agent_watch_close(plumbing->events, &plumbing->input);
+		close_input(plumbing);
 		return true;
 	}
 
@@ -208,6 +227,10 @@ void agent_plumbing_close(struct agent_plumbing *plumbing)
 {
 	fd_close(&plumbing->terminal);
 	agent_watch_close(plumbing->events, &plumbing->input);
+	for (; plumbing->feeders; plumbing->feeders = plumbing->feeders->next) {
+		plumbing->feeders->plumbing = NULL;
+		agent_conn_serve_soon(plumbing->feeders->conn);
+	}
 	for (size_t i = 0; i < ARRAY_LEN(plumbing->outputs); i++)
 		start_drain(plumbing->events, &plumbing->outputs[i].watch);
 }

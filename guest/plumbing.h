@@ -15,6 +15,7 @@ struct agent_output {
 struct agent_plumbing {
 	struct agent_events *events;
 	struct agent_conn *conn; /* the attached client; without one, output goes to the backlog */
+	struct agent_feeder *feeders;
 	struct agent_backlog backlog;
 	struct agent_output outputs[2];
 	struct agent_watch input;
@@ -33,6 +34,8 @@ void agent_plumbing_detach(struct agent_plumbing *plumbing);
 
 /* False if the command is not ready for all of `data`: the client's frame is offered again. */
 bool agent_plumbing_feed(struct agent_plumbing *plumbing, struct slice data);
+/* The same for a feeder, which keeps its own count. */
+bool agent_plumbing_feed_from(struct agent_plumbing *plumbing, struct slice data, size_t *written);
 /* Closes stdin, or types the end-of-file character. False as above. */
 bool agent_plumbing_end_input(struct agent_plumbing *plumbing);
 

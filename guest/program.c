@@ -196,8 +196,12 @@ static int enter_directory(const struct agent_defaults *defaults, struct fields 
 			   const struct agent_account *account, struct err *err)
 {
 	const char *cwd = get_str_or(request, TAG_CWD, NULL);
-	int rc = cwd && *cwd == '/' ? 0 : agent_defaults_enter(defaults, account, err);
+	int rc = 0;
 
+	if (agent_flag(request, TAG_FROM_HOME))
+		agent_account_go_home(account);
+	else if (!cwd || *cwd != '/')
+		rc = agent_defaults_enter(defaults, account, err);
 	return !rc && cwd && chdir(cwd) ? err_sys(err, errno, "cannot enter the directory %s", cwd)
 					: rc;
 }

@@ -26,6 +26,8 @@
 /* The most that a sender puts in one frame of raw bytes. */
 #define AGENT_CHUNK_BYTES (64 * KIB)
 
+#define AGENT_MAX_LABEL_BYTES (4 * KIB)
+
 /* Limits on a tree that is copied. A scan has neither. */
 #define AGENT_TREE_MAX_DEPTH 256
 #define AGENT_TREE_MAX_PATH 4095
@@ -45,6 +47,7 @@ enum agent_frame {
 	AGENT_RESIZE = 0x15,
 	AGENT_COMMANDS = 0x16,
 	AGENT_QUIESCE = 0x17,
+	AGENT_INPUT = 0x18,
 	AGENT_READ = 0x20,
 	AGENT_WRITE = 0x21,
 	AGENT_STAT = 0x22,
@@ -199,6 +202,11 @@ enum agent_tag {
 	/* AGENT_CHANGE */
 	TAG_CHANGE = 118,  /* enum agent_change */
 	TAG_CHANGED = 119, /* string: a path from the watched directory */
+
+	/* AGENT_EXEC and AGENT_COMMAND */
+	TAG_LABEL = 120, /* bytes, which mean nothing to the agent */
+	TAG_SHARED =
+		121, /* flag: only AGENT_END closes stdin, and a delivered result stays a while */
 };
 
 enum agent_network {

@@ -29,9 +29,10 @@ static const struct shape {
 	{AGENT_EXEC, BIT(TAG_ARG),
 	 BIT(TAG_ENV) | BIT(TAG_CWD) | BIT(TAG_USER) | BIT(TAG_TIMEOUT_MS) | BIT(TAG_STDIN) |
 		 BIT(TAG_PTY) | TERMINAL_SIZE | BIT(TAG_DETACH) | BIT(TAG_NO_NET) |
-		 BIT(TAG_WRITABLE)},
+		 BIT(TAG_WRITABLE) | BIT(TAG_FROM_HOME) | BIT(TAG_LABEL) | BIT(TAG_SHARED)},
 	{AGENT_HELLO, 0, BIT(TAG_SETTLE)},
 	{AGENT_ATTACH, BIT(TAG_COMMAND), 0},
+	{AGENT_INPUT, BIT(TAG_COMMAND), 0},
 	{AGENT_SIGNAL, BIT(TAG_SIGNAL), BIT(TAG_COMMAND)},
 	{AGENT_RESIZE, TERMINAL_SIZE, BIT(TAG_COMMAND)},
 	{AGENT_COMMANDS, 0, 0},
@@ -79,6 +80,8 @@ static bool value_is_valid(const struct field *field)
 {
 	if (field->tag == TAG_ENTROPY || field->tag == TAG_DEFAULTS)
 		return true;
+	if (field->tag == TAG_LABEL)
+		return field->value.len <= AGENT_MAX_LABEL_BYTES;
 	if (!(BIT(field->tag) & STRING_TAGS))
 		return field->value.len == 8 &&
 		       load_le64(field->value.data) <= largest_value(field->tag);

@@ -176,6 +176,7 @@ static int dispatch(struct server *server, struct agent_conn *conn, const struct
 		return quiesce(server, conn, request->payload, err);
 	case AGENT_EXEC:
 	case AGENT_ATTACH:
+	case AGENT_INPUT:
 	case AGENT_SIGNAL:
 	case AGENT_RESIZE:
 	case AGENT_COMMANDS:
@@ -199,7 +200,8 @@ static bool take_request(struct agent_conn *conn, const struct frame *request)
 		rc = dispatch(server, conn, request, &err);
 	if (rc) {
 		conn->expects_input = request->type == AGENT_EXEC || request->type == AGENT_WRITE ||
-				      request->type == AGENT_PUT_TREE;
+				      request->type == AGENT_PUT_TREE ||
+				      request->type == AGENT_INPUT;
 		agent_conn_fail(conn, rc, err.text);
 	}
 	return true;

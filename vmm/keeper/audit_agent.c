@@ -48,6 +48,8 @@ static const char *event_for(uint16_t request)
 		return "exec";
 	case AGENT_ATTACH:
 		return "attach";
+	case AGENT_INPUT:
+		return "input";
 	case AGENT_SIGNAL:
 		return "signal";
 	case AGENT_QUIESCE:
@@ -217,6 +219,7 @@ void audit_request(struct audit *audit, struct link *link)
 	for (size_t i = 0; i < ARRAY_LEN(shown_fields); i++)
 		describe_field(&out, &shown_fields[i], request.payload);
 	if (request.type != AGENT_ATTACH && request.type != AGENT_SIGNAL &&
+	    request.type != AGENT_INPUT &&
 	    !has_field(&(struct fields){request.payload, false}, TAG_USER))
 		member_text_or_null(&out.members, "user", "user");
 	if (out.cut_bytes)
