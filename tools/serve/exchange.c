@@ -105,15 +105,24 @@ json_t *exchange_json(struct exchange *exchange)
 	return exchange_parse(exchange, buf_slice(&exchange->body));
 }
 
-int exchange_wait(struct exchange *exchange, int fd, short events, uint64_t deadline)
+int exchange_poll(struct exchange *exchange, struct pollfd *watched, size_t count,
+		  uint64_t deadline)
 {
-	struct pollfd watched[] = {{fd, events, 0}, {exchange->peer->socket, POLLRDHUP, 0}};
 	int ready;
 
+	watched[count - 1] = (struct pollfd){exchange->peer->socket, POLLRDHUP, 0};
 	do
-		ready = poll(watched, ARRAY_LEN(watched), poll_timeout(deadline));
+		ready = poll(watched, count, poll_timeout(deadline));
 	while (ready < 0 && errno == EINTR);
 	if (ready <= 0)
 		return ready ? -errno : -ETIMEDOUT;
-	return watched[1].revents ? -EPIPE : watched[0].revents;
+	return watched[count - 1].revents ? -EPIPE : 0;
+}
+
+int exchange_wait(struct exchange *exchange, int fd, short events, uint64_t deadline)
+{
+	struct pollfd watched[2] = {{fd, events, 0}};
+	int rc = exchange_poll(exchange, watched, ARRAY_LEN(watched), deadline);
+
+	return rc ? rc : watched[0].revents;
 }

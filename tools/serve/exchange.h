@@ -15,6 +15,7 @@
 
 struct exchange;
 struct hosted;
+struct pollfd;
 struct server;
 struct tenant;
 
@@ -105,6 +106,9 @@ json_t *exchange_json(struct exchange *exchange);
  * are ready, -ETIMEDOUT, or -EPIPE once the client has gone.
  */
 MUST_CHECK int exchange_wait(struct exchange *exchange, int fd, short events, uint64_t deadline);
+/* The same for several. The last of `watched` is for this to fill. 0 once any other is ready. */
+MUST_CHECK int exchange_poll(struct exchange *exchange, struct pollfd *watched, size_t count,
+			     uint64_t deadline);
 
 /* A later reply replaces an earlier one. This takes `value`, and NULL is a lack of memory. */
 int reply_json(struct exchange *exchange, unsigned status, json_t *value);

@@ -122,6 +122,7 @@ static int add(struct server *server, const char *id, json_t *record, struct hos
 		return rc ? rc : err_sys(err, ENOMEM, "cannot take up sandbox %s", id);
 	*sandbox = (struct hosted){.server = server,
 				   .turn = PTHREAD_MUTEX_INITIALIZER,
+				   .installing = PTHREAD_MUTEX_INITIALIZER,
 				   .record_lock = PTHREAD_MUTEX_INITIALIZER,
 				   .is_reserved = true,
 				   .references = 1};

@@ -20,6 +20,8 @@ struct hosted {
 
 	/* Held while it is paused, resumed, or given another lifetime or network. */
 	pthread_mutex_t turn;
+	/* Held while the interpreter's files may be on their way into the guest. */
+	pthread_mutex_t installing;
 	/* Held only briefly, for `record`. */
 	pthread_mutex_t record_lock;
 	json_t *record; /* replaced, never changed; see hosted_record */

@@ -51,15 +51,31 @@ json_t *rpc_request(struct exchange *exchange)
 	return rc < 0 ? NULL : message;
 }
 
-static void put_frame(struct buf *out, uint8_t flags, json_t *value)
+static size_t begin_frame(struct buf *out, uint8_t flags)
 {
 	const uint8_t envelope[ENVELOPE_BYTES] = {flags};
-	size_t start = out->len + ENVELOPE_BYTES;
 
 	buf_append(out, envelope, sizeof(envelope));
-	append_json(out, value);
+	return out->len;
+}
+
+size_t rpc_begin_message(struct buf *out)
+{
+	return begin_frame(out, 0);
+}
+
+void rpc_finish_message(struct buf *out, size_t begun)
+{
 	if (!out->failed)
-		store_le32(out->data + start - 4, __builtin_bswap32((uint32_t)(out->len - start)));
+		store_le32(out->data + begun - 4, __builtin_bswap32((uint32_t)(out->len - begun)));
+}
+
+static void put_frame(struct buf *out, uint8_t flags, json_t *value)
+{
+	size_t begun = begin_frame(out, flags);
+
+	append_json(out, value);
+	rpc_finish_message(out, begun);
 }
 
 void rpc_put_message(struct buf *out, json_t *message)

@@ -15,6 +15,9 @@ json_t *rpc_request(struct exchange *exchange);
 
 /* Frames of a reply stream. This takes `message`; one of the other two must close the stream. */
 void rpc_put_message(struct buf *out, json_t *message);
+/* The same for the JSON text that is appended between these two calls. */
+size_t rpc_begin_message(struct buf *out);
+void rpc_finish_message(struct buf *out, size_t begun);
 void rpc_put_end(struct buf *out);
 void rpc_put_failure(struct buf *out, unsigned status, const char *message);
 

@@ -7,16 +7,15 @@
 #include "vmm/client/install.h"
 
 #define ON_DISK "/usr/local"
-#define ON_DISK_PROGRAM ON_DISK "/bin/py"
 #define IN_MEMORY "/run/vmm/interpreter"
 #define START_MS 120000
 #define EXIT_NOT_FOUND 127
 
 void interpreter_put_config(struct buf *config)
 {
-	put_str(config, CONFIG_START, "exec " ON_DISK_PROGRAM " --serve");
-	put_str(config, CONFIG_READY, ON_DISK_PROGRAM " --warm-up");
-	put_str(config, CONFIG_REHEARSE, ON_DISK_PROGRAM);
+	put_str(config, CONFIG_START, "exec " INTERPRETER_ON_DISK " --serve");
+	put_str(config, CONFIG_READY, INTERPRETER_ON_DISK " --warm-up");
+	put_str(config, CONFIG_REHEARSE, INTERPRETER_ON_DISK);
 	put_str(config, CONFIG_REHEARSE, "--warm-up");
 }
 
@@ -40,6 +39,11 @@ static int copy_files(const struct dialer *dialer, const char *prefix, struct er
 int interpreter_install(const struct dialer *dialer, struct err *err)
 {
 	return copy_files(dialer, ON_DISK, err);
+}
+
+int interpreter_add(const struct dialer *dialer, struct err *err)
+{
+	return copy_files(dialer, IN_MEMORY, err);
 }
 
 /* Returns 1 if the guest has no such program. */
@@ -75,11 +79,11 @@ static int start(const struct dialer *dialer, const char *program, const char *u
 int interpreter_ensure(const struct dialer *dialer, const char *user, const char **program,
 		       struct err *err)
 {
-	int rc = start(dialer, *program = ON_DISK_PROGRAM, user, err);
+	int rc = start(dialer, *program = INTERPRETER_ON_DISK, user, err);
 
 	if (rc > 0)
-		rc = start(dialer, *program = IN_MEMORY "/bin/py", user, err);
-	if (rc > 0 && !(rc = copy_files(dialer, IN_MEMORY, err)))
+		rc = start(dialer, *program = INTERPRETER_IN_MEMORY, user, err);
+	if (rc > 0 && !(rc = interpreter_add(dialer, err)))
 		rc = start(dialer, *program, user, err);
 	return rc > 0 ? err_set(err, ENOENT, "the guest has lost %s", *program) : rc;
 }
