@@ -114,7 +114,7 @@ static int create(struct exchange *exchange, json_t *body)
 	if (rc)
 		return rc;
 	rc = start(exchange, body, &source);
-	json_decref(source.variables);
+	source_release(&source);
 	return rc;
 }
 

@@ -1,5 +1,6 @@
 #include "tools/serve/source.h"
 
+#include "tools/serve/shape.h"
 #include "vmm/base/text.h"
 
 /* What the SDKs ask for unless told, and the images that then stand in. */
@@ -11,7 +12,7 @@ int sources_load(struct server *server, struct err *err)
 		if (!strchr(server->templates.text[i], '='))
 			return err_set(err, EINVAL, "--template needs ALIAS=FROM, not '%s'",
 				       server->templates.text[i]);
-	return 0;
+	return shelves_load(server, err);
 }
 
 static const char *translate(const char *const *aliases, const char *name)
@@ -29,7 +30,8 @@ static bool take(struct store *store, const char *folder, const char *from, stru
 	SCOPED_MANIFEST manifest = {0};
 	struct err ignored;
 
-	if (!from || store_check_name("image", from, &ignored) ||
+	if (!from || !strncmp(from, SHELF_PREFIX, strlen(SHELF_PREFIX)) ||
+	    store_check_name("image", from, &ignored) ||
 	    store_load(store, store_path(folder, from).text, &manifest, &ignored))
 		return false;
 	text_copy(source->from, sizeof(source->from), from);
@@ -39,20 +41,85 @@ static bool take(struct store *store, const char *folder, const char *from, stru
 	return true;
 }
 
-int source_find(struct exchange *exchange, const char *name, struct source *source)
+bool source_find_offered(struct server *server, const char *name, struct source *source)
 {
-	struct store *store = &exchange->server->client.store;
-	const char *offered = translate(exchange->server->templates.text, name);
+	struct store *store = &server->client.store;
+	const char *offered = translate(server->templates.text, name);
 
 	*source = (struct source){0};
 	text_copy(source->template_id, sizeof(source->template_id), name);
-	if (offered ? take(store, "images", offered, source) ||
-			      take(store, "snapshots", offered, source)
-		    : take(store, "images", name, source) ||
-			      take(store, "images", translate(stand_ins, name), source))
+	return offered ? take(store, "images", offered, source) ||
+				 take(store, "snapshots", offered, source)
+		       : take(store, "images", name, source) ||
+				 take(store, "images", translate(stand_ins, name), source);
+}
+
+static bool find_own(struct exchange *exchange, const char *name, struct source *source)
+{
+	struct shelf *shelf = shelf_of(exchange->server, exchange->tenant);
+	struct label label;
+
+	*source = (struct source){0};
+	if (!shelf || !label_parse(exchange->tenant, name, &label))
+		return false;
+
+	SCOPED_LOCK(&shelf->lock);
+	struct version *version = shelf_find(shelf, &label);
+
+	if (!version)
+		return false;
+	text_copy(source->from, sizeof(source->from), version->stored);
+	text_copy(source->template_id, sizeof(source->template_id), version->template_id);
+	text_copy(source->alias, sizeof(source->alias), version->name);
+	source->cpus = count_member(version->record, "cpus", 0);
+	source->memory = count_member(version->record, "memory", 0);
+	source->disk = count_member(version->record, "disk", 0);
+	source->is_snapshot = version->is_snapshot;
+	source->variables = version_variables(version);
+	source->version = version_hold(version);
+	return true;
+}
+
+int source_find(struct exchange *exchange, const char *name, struct source *source)
+{
+	if (source_find_offered(exchange->server, name, source) || find_own(exchange, name, source))
 		return 0;
-	return refuse(exchange, 404,
-		      "template '%.200s' was not found (the operator adds one with vmm image, or "
-		      "vmm serve --template)",
-		      name);
+	return refuse(
+		exchange, 404,
+		"template '%.200s' was not found (build it; or the operator adds one with vmm "
+		"image, or vmm serve --template)",
+		name);
+}
+
+int source_find_snapshot(struct exchange *exchange, const char *id, struct source *source)
+{
+	if (find_own(exchange, id, source) && source->is_snapshot)
+		return 0;
+	source_release(source);
+	return refuse(exchange, 404, "snapshot '%.200s' was not found", id);
+}
+
+void source_release(struct source *source)
+{
+	json_decref(source->variables);
+	if (source->version)
+		version_release(source->version);
+	*source = (struct source){0};
+}
+
+int source_read_new_label(struct exchange *exchange, const char *text, struct label *label)
+{
+	struct source offered;
+
+	if (!label_parse(exchange->tenant, text, label))
+		return refuse(exchange, 400,
+			      "'%.200s' is not a valid name (write NAME or NAME:TAG, each of up to "
+			      "%d letters, digits and . _ -)",
+			      text, LABEL_BYTES - 1);
+	if (source_find_offered(exchange->server, text, &offered) ||
+	    source_find_offered(exchange->server, label->name, &offered))
+		return refuse(exchange, 409,
+			      "'%s' is a template of the operator's (pick another name)",
+			      offered.template_id);
+	return 0;
 }
