@@ -30,6 +30,7 @@ enum credential {
 	NEEDS_KEY,           /* sets `tenant` */
 	NEEDS_ACCESS_TOKEN,  /* sets `sandbox` too */
 	NEEDS_TRAFFIC_TOKEN, /* the same; the access token will do too */
+	NEEDS_PORT_ACCESS,   /* the same, unless the sandbox allows public traffic */
 	NEEDS_NOTHING,       /* `begin` checks whatever it needs, such as a signature */
 };
 

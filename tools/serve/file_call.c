@@ -95,6 +95,8 @@ unsigned file_call_status(int rc, const struct err *err)
 {
 	if (rc == -EINVAL && !strncmp(err->text, NO_SUCH_ACCOUNT, strlen(NO_SUCH_ACCOUNT)))
 		return 401;
+	if (rc == -ECANCELED)
+		return 400;
 	if (rc == -EOVERFLOW || rc == -EMFILE)
 		return 429;
 	return rc == -EPIPE || rc == -ECONNRESET ? 503 : status_of_errno(rc);

@@ -74,6 +74,9 @@ MUST_CHECK int hosted_find_named(struct exchange *exchange);
  */
 MUST_CHECK int hosted_authorize(struct exchange *exchange, enum credential credential);
 
+/* In a time that does not depend on how much of it is right. `shown` may be NULL. */
+bool hosted_is_token(const char *shown, const char *token);
+
 /* For the calls of vmm/client, which give -EHOSTDOWN where they would resume it. */
 struct sandbox hosted_handle(struct hosted *sandbox);
 bool hosted_is_paused_in_store(const struct hosted *sandbox);

@@ -1,6 +1,6 @@
 # `vmm serve` runs bin/vmm-serve, so that vmm itself links no HTTP or TLS library.
 SERVE_SOURCES := $(filter-out %/main.c,$(wildcard tools/serve/*.c))
-SERVE_LIBS := -lmicrohttpd -lgnutls -lnettle $(LIBS)
+SERVE_LIBS := -lmicrohttpd -lgnutls -lnettle -lhttp_parser $(LIBS)
 
 PROGRAMS += $(BUILD)/bin/vmm-serve
 INSTALL_FILES += tools/serve/vmm-serve.service:lib/systemd/user/vmm-serve.service

@@ -94,6 +94,11 @@ static struct tenant *holder_of(const char *key)
 	return NULL;
 }
 
+bool tenant_is_key(const char *text)
+{
+	return holder_of(text);
+}
+
 int tenant_authorize(struct exchange *exchange)
 {
 	const char *key = exchange_header(exchange, "X-API-Key");

@@ -35,6 +35,7 @@ const struct tenant *tenant_first(void);
 /* Reads the keys file, at the start or again. A failure leaves the keys as they were. */
 MUST_CHECK int tenants_load(const char *path, struct err *err);
 
+bool tenant_is_key(const char *text);
 /* Sets exchange->tenant from the request's key, or refuses with 401. */
 MUST_CHECK int tenant_authorize(struct exchange *exchange);
 /* Sets exchange->tenant, and counts the request until tenant_leave. */
