@@ -52,7 +52,10 @@ class Impostor:
 
 
 def replace_agent(vmm, **options):
-    sandbox = vmm.text("create", "busybox", **options)
+    return take_over_agent(vmm, vmm.text("create", "busybox", **options))
+
+
+def take_over_agent(vmm, sandbox):
     install_mischief(vmm, sandbox)
     with Agent(vmm, sandbox).listen(PORT) as listener:
         vmm("exec", "-d", *ROOT, sandbox, "mischief", "agent", PORT)
