@@ -115,10 +115,9 @@ static int make_room(struct exchange *exchange, uint64_t length)
 	if (!exchange->tenant || length <= max_u64(exchange->charged, FREE_BODY_BYTES))
 		return 0;
 
-	uint64_t total = exchange->tenant->body_bytes += length - exchange->charged;
-
+	exchange->tenant->body_bytes += length - exchange->charged;
 	exchange->charged = length;
-	if (total <= TENANT_BODY_BYTES)
+	if (exchange->tenant->body_bytes <= TENANT_BODY_BYTES)
 		return 0;
 	return refuse(exchange, 429, "this key's open requests may have %s of bodies together",
 		      format_size(TENANT_BODY_BYTES).text);
