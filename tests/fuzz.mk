@@ -26,6 +26,7 @@ INSPECT_FUZZERS := $(BUILD)/fuzz/hello $(BUILD)/fuzz/http
 $(INSPECT_FUZZERS): $(call fuzzed,$(INSPECT_SOURCES) tests/unit/inspect_rig.c)
 $(INSPECT_FUZZERS): LIBS += $(GATEWAY_LIBS)
 
+$(BUILD)/fuzz/entry: $(call fuzzed,tools/serve/file_entry.c)
 $(BUILD)/fuzz/keys: $(call fuzzed,tools/serve/keys.c)
 $(BUILD)/fuzz/registry: $(call fuzzed,tools/image/challenge.c tools/image/reference.c)
 

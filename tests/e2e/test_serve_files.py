@@ -172,12 +172,13 @@ def test_files_go_in_and_out(server, vmm):
     assert stranger.request("GET", signed(other, "kept", "read")).body == b"bob's"
     later, earlier = int(time.time()) + 3600, int(time.time()) - 5
     assert stranger.request("GET", signed(box, "same", "read", expiry=later)).body == b"2"
-    assert "expired" in stranger("GET", signed(box, "f", "read", "", earlier), status=401)["message"]
+    expired = signed(box, "same", "read", expiry=earlier)
+    assert "expired" in stranger("GET", expired, status=401)["message"]
     for wrong in (
         signed(box, "same", "write"),
         signed(box, "same", "read").replace("=same", "=kept"),
         signed(box, "same", "read") + "&username=root",
-        signed(box, "same", "read", "", earlier).replace(str(earlier), str(later)),
+        expired.replace(str(earlier), str(later)),
         url("same", signature="v1_"),
         url("same"),
     ):
@@ -278,5 +279,4 @@ def test_transfers_keep_memory_flat(server, vmm):
     assert fs(box, "Stat", path="large")["entry"]["size"] == str(size)
     assert vmm("exec", box.id, "--", "tail", "-c", 4096, "large").stdout == piece[-4096:]
     wait_until(lambda: workers(vmm, box) == 0, "the download has been given up")
-    print(f"peak RSS: {before} bytes before, {server.rss(peak=True)} after")
     assert server.rss(peak=True) < before + 3 * MIB

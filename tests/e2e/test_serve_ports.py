@@ -67,7 +67,7 @@ def test_requests_reach_a_public_port(server):
     data = os.urandom(300_000)
     for body in (data, iter([data[:1], data[1:]])):
         assert seen_by_guest(port, "PUT", "/", body)[2] == data
-    assert port.request("POST", "/early", data * 4).status in (413, 502)
+    assert port.request("POST", "/early", data * 4).status == 413
     reply = port.request("HEAD", "/")
     assert int(reply.headers["Content-Length"]) > 0 and not reply.body
     assert port.request("GET", "/unchanged").status == 304

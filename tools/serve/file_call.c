@@ -59,11 +59,16 @@ int file_call_next(struct exchange *exchange, struct agent_stream *stream, struc
 	uint64_t deadline = deadline_after_ms(AGENT_SILENCE_MS);
 	int rc = agent_stream_flush(stream, err);
 
-	while (!rc && !(rc = agent_stream_take(stream, frame, err))) {
+	if (rc)
+		return rc;
+	while (!(rc = agent_stream_take(stream, frame, err))) {
 		rc = exchange_wait(exchange, stream->fd, POLLIN, deadline);
-		rc = rc == -ETIMEDOUT ? agent_stream_silent(err)
-		     : rc < 0         ? err_set(err, ECANCELED, "the client has gone")
-				      : agent_stream_fill(stream, err);
+		if (rc == -ETIMEDOUT)
+			return err_code(agent_stream_silent(err));
+		if (rc < 0)
+			return err_set(err, ECANCELED, "the client has gone");
+		if ((rc = agent_stream_fill(stream, err)))
+			return rc;
 	}
 	if (rc < 0)
 		return rc;
