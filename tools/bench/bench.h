@@ -178,6 +178,11 @@ MUST_CHECK int cache_measure(struct bench *bench, struct err *err);
 
 MUST_CHECK int interpreter_measure(struct bench *bench, struct err *err);
 
+/* serve.c, and the series that has its target */
+#define SERVE_ADDED "added by the server"
+
+MUST_CHECK int serve_measure(struct bench *bench, struct err *err);
+
 /* live.c */
 MUST_CHECK int live_measure(struct bench *bench, struct err *err);
 

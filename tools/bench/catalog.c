@@ -26,6 +26,8 @@ const struct scenario scenarios[] = {
 	 live_measure},
 	{"interpreter", "a NumPy sum by the warm interpreter, and by a new Python", SCENARIO_IN_ALL,
 	 interpreter_measure},
+	{"serve", "a create and a command through vmm serve, and directly", SCENARIO_IN_ALL,
+	 serve_measure},
 	{"disk", "4 KiB random and 1 MiB sequential, with O_DIRECT", SCENARIO_IN_ALL, disk_measure},
 	{"vsock", "bytes to and from the agent", SCENARIO_IN_ALL, vsock_measure},
 	{"probe", "real times for the host side, beside a bare floor", SCENARIO_NO_LINUX,

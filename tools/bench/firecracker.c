@@ -1,5 +1,4 @@
 /* Firecracker as a peer, driven through its HTTP API. */
-#include <http_parser.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdio.h>
@@ -18,62 +17,20 @@
 #define VSOCK_SOCKET "vsock"
 #define GUEST_CID 3
 
-struct response {
-	struct buf body;
-	bool is_complete;
-};
-
-static int on_body(http_parser *parser, const char *data, size_t len)
-{
-	buf_printf(&((struct response *)parser->data)->body, "%.*s", (int)len, data);
-	return 0;
-}
-
-static int on_complete(http_parser *parser)
-{
-	((struct response *)parser->data)->is_complete = true;
-	return 0;
-}
-
-static int read_response(struct peer *peer, const char *request, struct err *err)
-{
-	static const http_parser_settings callbacks = {.on_body = on_body,
-						       .on_message_complete = on_complete};
-	struct response response = {0};
-	http_parser parser = {.data = &response};
-	int rc = 0;
-
-	http_parser_init(&parser, HTTP_RESPONSE);
-	while (!response.is_complete && !rc && !(rc = peer_read_control(peer, err))) {
-		http_parser_execute(&parser, &callbacks, (const char *)peer->unread.data,
-				    peer->unread.len);
-		peer->unread.len = 0;
-		if (parser.http_errno)
-			rc = err_set(err, EPROTO, "Firecracker's answer is not HTTP");
-	}
-	if (!rc && parser.status_code >= HTTP_STATUS_MULTIPLE_CHOICES)
-		rc = err_set(err, EPROTO, "Firecracker refused %s: %s", request,
-			     response.body.len ? (const char *)response.body.data : "no reason");
-	buf_free(&response.body);
-	return rc;
-}
-
 /* `request` is a method and a path. Takes `body`. */
 static int call(struct peer *peer, const char *request, json_t *body, struct err *err)
 {
 	char *text = json_dumps(body, JSON_COMPACT);
-	SCOPED_BUF message = {0};
+	SCOPED_BUF reply = {0};
 
 	json_decref(body);
 	if (!text)
 		return err_set(err, EINVAL, "cannot write %s: a path is not UTF-8", request);
-	buf_printf(&message, "%s HTTP/1.1\r\nContent-Length: %zu\r\n\r\n%s", request, strlen(text),
-		   text);
+
+	int rc = peer_call(peer, request, "", slice_of_str(text), &reply, err);
+
 	free(text);
-	if (message.failed ||
-	    send(peer->control, message.data, message.len, MSG_NOSIGNAL) != (ssize_t)message.len)
-		return err_sys(err, errno, "cannot send Firecracker %s", request);
-	return read_response(peer, request, err);
+	return rc;
 }
 
 static int connect_to(const struct peer *peer, const char *name)

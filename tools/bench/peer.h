@@ -70,6 +70,10 @@ MUST_CHECK int peer_use_image(struct peer *peer, const char *script, struct err 
 MUST_CHECK int peer_read_control(struct peer *peer, struct err *err);
 void peer_note_version(struct peer *peer, struct result *result);
 
+/* peer_http.c. `request` is a method and a path, and each header ends with CRLF. */
+MUST_CHECK int peer_call(struct peer *peer, const char *request, const char *headers,
+			 struct slice body, struct buf *reply, struct err *err);
+
 /* peer.c */
 MUST_CHECK int peer_measure_start(struct bench *bench, const struct peer_vmm *vmm, struct err *err);
 MUST_CHECK int peer_measure_io(struct bench *bench, const struct peer_vmm *vmm, struct err *err);

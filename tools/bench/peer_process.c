@@ -16,6 +16,7 @@
 #include "tools/bench/peer.h"
 #include "vmm/base/deadline.h"
 #include "vmm/base/fd.h"
+#include "vmm/base/text.h"
 #include "vmm/client/tap.h"
 
 #define MAX_WORDS 256
@@ -34,6 +35,8 @@ static const char emptying[] = "! mountpoint -q root || umount root; chmod -R u+
 
 static int find_program(const char *name, struct file_path *found)
 {
+	if (name[0] == '/')
+		return text_copy(found->text, sizeof(found->text), name);
 	for (const char *folder = getenv("PATH") ?: ""; *folder; folder += *folder == ':') {
 		int len = (int)strcspn(folder, ":");
 

@@ -32,6 +32,7 @@ static const struct limit {
 	{"rollback", "rollback", NULL, COUNTED, AT_MOST, 2, MIB, 1},
 	{"fork", "fork", NULL, COUNTED, AT_MOST, 13, MIB, 1},
 	{"a sandbox's first fork", "first-fork", NULL, COUNTED, AT_MOST, 13, MIB, 0},
+	{NULL, "serve", SERVE_ADDED, COUNTED, AT_MOST, 2, 0, 0},
 	{"the monitor's private memory", "live", "the monitor's own", NULL, AT_MOST, 1, 0, 0},
 	{"a clone's private memory and page tables", "live", "private, with page tables", NULL,
 	 AT_MOST, 4, 0, 0},
