@@ -35,7 +35,8 @@ static int obtain(struct crew *crew, struct http_client *client, struct download
 {
 	struct http_body *body = &download->body;
 
-	if ((body->fd = blob_cache_open(crew->store, download->blob)) >= 0) {
+	if (!crew->downloads->ignores_cache &&
+	    (body->fd = blob_cache_open(crew->store, download->blob)) >= 0) {
 		download->was_cached = true;
 		body->received = download->blob->size;
 		return 0;

@@ -12,6 +12,7 @@ struct download {
 
 /* Zero-initialise it. */
 struct downloads {
+	bool ignores_cache;
 	size_t count;
 	struct download item[OCI_MAX_LAYERS]; /* one for each different layer */
 };

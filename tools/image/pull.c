@@ -16,7 +16,7 @@
 #include "vmm/base/text.h"
 
 static const char help[] =
-	"Usage: vmm image pull REF [NAME]\n"
+	"Usage: vmm image pull [--no-cache] REF [NAME]\n"
 	"\n"
 	"Makes the image NAME from a container image in a registry, and prints NAME, which by\n"
 	"default is REF as it was typed. It replaces an image of that name, unless that is up to\n"
@@ -25,6 +25,9 @@ static const char help[] =
 	"REF is [HOST[:PORT]/]PATH[:TAG][@DIGEST], as for Docker. Credentials are those of\n"
 	"docker login, in $DOCKER_CONFIG or ~/.docker. SSL_CERT_FILE names a private CA, and\n"
 	"HTTPS_PROXY a proxy. Only a loopback registry may use plain HTTP.\n"
+	"\n"
+	"Options:\n"
+	"      --no-cache  download even the layers that the store has from other pulls\n"
 	"\n"
 	"Examples:\n"
 	"  vmm image pull python:3.12-slim python\n"
@@ -142,7 +145,7 @@ static int update_in_turn(struct pull *pull, struct err *err)
 	return rc;
 }
 
-static int pull_as(const char *reference, const char *name, struct err *err)
+static int pull_as(const char *reference, const char *name, bool ignores_cache, struct err *err)
 {
 	static struct pull pull;
 	int rc = registry_init(&pull.registry, reference, err);
@@ -150,6 +153,7 @@ static int pull_as(const char *reference, const char *name, struct err *err)
 	if (rc || (rc = store_open(&pull.store, err)))
 		return rc;
 	pull.name = name;
+	pull.downloads.ignores_cache = ignores_cache;
 	signal(SIGPIPE, SIG_IGN);
 	fd_raise_limit(); /* each layer stays open */
 	if (!(rc = store_check_new_name(&pull.store, name, true, err)) &&
@@ -165,20 +169,28 @@ static int pull_as(const char *reference, const char *name, struct err *err)
 
 int pull_command(int argc, char **argv, struct err *err)
 {
+	const char *operands[2];
+	bool ignores_cache = false;
+	size_t count = 0;
+
 	for (int i = 0; i < argc; i++) {
 		if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {
 			fputs(help, stdout);
 			return 0;
 		}
-		if (argv[i][0] == '-')
+		if (!strcmp(argv[i], "--no-cache"))
+			ignores_cache = true;
+		else if (argv[i][0] == '-')
 			return err_set(err, EINVAL,
 				       "unknown option %s (see `vmm image pull --help`)", argv[i]);
+		else if (count++ < ARRAY_LEN(operands))
+			operands[count - 1] = argv[i];
 	}
-	if (argc != 1 && argc != 2)
+	if (count != 1 && count != 2)
 		return err_set(err, EINVAL, "usage: vmm image pull REF [NAME]");
 
-	const char *name = argv[argc - 1];
-	int rc = pull_as(argv[0], name, err);
+	const char *name = operands[count - 1];
+	int rc = pull_as(operands[0], name, ignores_cache, err);
 
 	if (!rc && (puts(name) < 0 || fflush(stdout)))
 		return err_sys(err, errno, "cannot write to stdout");
@@ -189,7 +201,8 @@ int pull_for_client(const char *reference, struct err *err)
 {
 	if (isatty(STDERR_FILENO))
 		fprintf(stderr, "vmm: pulling %s\n", reference);
-	if (pull_as(reference, reference, err) && (fputs(err->text, stdout) < 0 || fflush(stdout)))
+	if (pull_as(reference, reference, false, err) &&
+	    (fputs(err->text, stdout) < 0 || fflush(stdout)))
 		return -EPIPE;
 	return 0;
 }

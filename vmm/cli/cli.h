@@ -30,6 +30,7 @@ struct arguments {
 	struct words entrypoint_words, cmd;
 	const char *start, *ready;
 	uint64_t ready_ms;
+	const char *cache_scope;
 	bool no_cache;
 	uint64_t timeout_ms, count, min, max;
 	bool interactive, tty, detach, atomic, no_net;

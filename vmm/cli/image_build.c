@@ -62,6 +62,7 @@ static int build(struct client *client, const struct arguments *arguments, struc
 			     .ready = arguments->ready,
 			     .ready_ms = arguments->ready_ms},
 		.timeout_ms = arguments->timeout_ms == NOT_GIVEN ? 0 : arguments->timeout_ms,
+		.cache_scope = arguments->cache_scope,
 		.no_cache = arguments->no_cache,
 		.step_ran = show_denied,
 	};

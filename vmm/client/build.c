@@ -17,6 +17,7 @@ struct build {
 	struct build_scope scope;
 	struct build_cache cache;
 	struct build_sandbox builder;
+	bool title_is_cached; /* and that has been said */
 };
 
 /* A snapshot's id and not its key, so that running one step again outdates all that follow. */
@@ -26,6 +27,7 @@ static void describe_parent(const struct build *build, struct buf *description)
 		put_u64(description, 0, build->builder.snapshot);
 	else
 		put_str(description, 0, build->builder.base.reference.text);
+	put_str(description, 2, build->plan->cache_scope);
 }
 
 static int make_step_key(const struct build *build, const struct build_step *step,
@@ -58,10 +60,16 @@ static int run_and_cache(struct build *build, const struct build_step *step,
 	return build_sandbox_commit(&build->builder, &build->cache, key, err);
 }
 
-static void announce(const struct err *title, bool is_cached)
+static void announce(struct build *build, const struct build_step *step, const struct err *title,
+		     bool is_cached)
 {
 	SCOPED_BUF safe = {0};
 
+	if (step->kind == STEP_TITLE)
+		build->title_is_cached = false;
+	else if (build->scope.title && (!is_cached || build->title_is_cached))
+		return;
+	build->title_is_cached |= is_cached;
 	text_escape(&safe, slice_of_str(title->text), TEXT_ONE_LINE);
 	fprintf(stderr, "%.*s%s\n", (int)safe.len, safe.data, is_cached ? " (cached)" : "");
 }
@@ -79,9 +87,13 @@ static int take_step(struct build *build, size_t index, struct err *err)
 				  ? 0
 				  : build_cache_find(&build->cache, &key);
 
-	err_format(&title, 0, "step %zu/%zu: --%s%s%.*s", index + 1, build->plan->step_count,
-		   build_step_names[step->kind], shown ? " " : "", shown, step->text);
-	announce(&title, cached);
+	if (build->scope.title)
+		err_format(&title, 0, "%.400s", build->scope.title);
+	else
+		err_format(&title, 0, "step %zu/%zu: --%s%s%.*s", index + 1,
+			   build->plan->step_count, build_step_names[step->kind], shown ? " " : "",
+			   shown, step->text);
+	announce(build, step, &title, cached);
 	if (cached)
 		build_sandbox_skip_to(&build->builder, cached);
 	else if (!rc && changes_disk)
@@ -190,7 +202,8 @@ int build_image(struct client *client, const struct build_plan *plan, struct err
 	struct build build = {.plan = plan, .client = client};
 	int rc = store_check_new_name(&client->store, plan->name, true, err);
 
-	if (rc || (rc = build_steps_check(plan, err)))
+	if (rc || (rc = build_steps_check(plan, err)) ||
+	    (rc = policy_check(&plan->sandbox.policy, 0, err)))
 		return rc;
 	if (!(rc = build_cache_open(&build.cache, &client->store, plan->name, err)) &&
 	    !(rc = build_sandbox_init(&build.builder, client, &plan->sandbox, err)))

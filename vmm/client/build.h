@@ -16,6 +16,7 @@ enum build_step_kind {
 	STEP_CHOWN,
 	STEP_CHMOD,
 	STEP_RERUN,
+	STEP_TITLE,
 	STEP_KIND_COUNT,
 };
 
@@ -41,7 +42,8 @@ struct build_plan {
 	const struct build_step *steps;
 	size_t step_count;
 	struct build_commands commands;
-	uint64_t timeout_ms; /* for each STEP_RUN; 0: none */
+	uint64_t timeout_ms;     /* for each STEP_RUN; 0: none */
+	const char *cache_scope; /* or NULL */
 	bool no_cache;
 	void (*step_ran)(const struct exec_result *result);
 };

@@ -15,7 +15,7 @@ const char *const build_step_names[STEP_KIND_COUNT] = {
 	[STEP_WORKDIR] = "workdir", [STEP_INTERPRETER] = "interpreter",
 	[STEP_ENV] = "env",         [STEP_USER] = "user",
 	[STEP_CHOWN] = "chown",     [STEP_CHMOD] = "chmod",
-	[STEP_RERUN] = "rerun",
+	[STEP_RERUN] = "rerun",     [STEP_TITLE] = "title",
 };
 
 /* 0 if it is not one. */
@@ -82,6 +82,9 @@ bool build_step_enter(struct build_scope *scope, const struct build_step *step)
 		return false;
 	case STEP_CHMOD:
 		scope->mode = step->text;
+		return false;
+	case STEP_TITLE:
+		scope->title = step->text;
 		return false;
 	case STEP_RERUN:
 		scope->ignores_cache = true;

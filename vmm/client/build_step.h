@@ -10,6 +10,7 @@ struct build_scope {
 	struct buf variables;     /* pointers to the text of each STEP_ENV */
 	const char *base_user;    /* or NULL */
 	const char *owner, *mode; /* for the next STEP_COPY, or NULL */
+	const char *title;        /* the latest STEP_TITLE, or NULL */
 	bool ignores_cache;
 };
 
