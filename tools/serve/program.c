@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -99,8 +100,28 @@ static int spawn(pid_t *pid, char **argv, char **env, int out, int errors)
 	return rc;
 }
 
-int program_start(const struct server *server, const struct word_list *arguments,
-		  const struct word_list *env, struct program *program, struct err *err)
+/* posix_spawn cannot ask for the signal. The child of a process with threads may do little else. */
+static int spawn_tied(pid_t *pid, char **argv, char **env, int out, int errors)
+{
+	pid_t parent = getpid();
+	sigset_t none;
+
+	if ((*pid = fork()))
+		return *pid < 0 ? errno : 0;
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	signal(SIGPIPE, SIG_DFL);
+	if (!prctl(PR_SET_PDEATHSIG, SIGKILL) && getppid() == parent &&
+	    dup2(out, STDOUT_FILENO) >= 0 && dup2(errors, STDERR_FILENO) >= 0) {
+		closefrom(STDERR_FILENO + 1);
+		execve(argv[0], argv, env);
+	}
+	_exit(EXIT_VMM_FAILED);
+}
+
+static int start_by(typeof(spawn) *spawner, const struct server *server,
+		    const struct word_list *arguments, const struct word_list *env,
+		    struct program *program, struct err *err)
 {
 	char *const name[] = {(char *)server->program.text, NULL}, *const none[] = {NULL};
 	char **argv = join_words(name, arguments, none);
@@ -109,7 +130,7 @@ int program_start(const struct server *server, const struct word_list *arguments
 	int rc = !argv || !variables ? ENOMEM
 		 : pipe2(out, O_CLOEXEC) || pipe2(errors, O_CLOEXEC)
 			 ? errno
-			 : spawn(&program->pid, argv, variables, out[1], errors[1]);
+			 : spawner(&program->pid, argv, variables, out[1], errors[1]);
 
 	free(argv);
 	free(variables);
@@ -122,6 +143,18 @@ int program_start(const struct server *server, const struct word_list *arguments
 	fd_close(&program->out);
 	fd_close(&program->errors);
 	return err_sys(err, rc, "cannot run vmm");
+}
+
+int program_start(const struct server *server, const struct word_list *arguments,
+		  const struct word_list *env, struct program *program, struct err *err)
+{
+	return start_by(spawn, server, arguments, env, program, err);
+}
+
+int program_start_tied(const struct server *server, const struct word_list *arguments,
+		       const struct word_list *env, struct program *program, struct err *err)
+{
+	return start_by(spawn_tied, server, arguments, env, program, err);
 }
 
 int program_reap(struct program *program)

@@ -27,6 +27,10 @@ struct program {
 /* `arguments` start with the command's name. `env` is added to the server's, and may be NULL. */
 MUST_CHECK int program_start(const struct server *server, const struct word_list *arguments,
 			     const struct word_list *env, struct program *program, struct err *err);
+/* The same, but it is killed when the calling thread ends, as it does with the server. */
+MUST_CHECK int program_start_tied(const struct server *server, const struct word_list *arguments,
+				  const struct word_list *env, struct program *program,
+				  struct err *err);
 /* Closes the pipes. Returns the exit status, or 128+N after signal N. */
 int program_reap(struct program *program);
 

@@ -29,6 +29,10 @@ struct server {
 	/* Options of `vmm create` for every sandbox, as --name=value: its limits and its jail. */
 	struct texts limits, machine;
 
+	/* Template builds. */
+	struct texts registries;
+	uint64_t max_builds, build_seconds, max_upload;
+
 	/* The network: what a sandbox has unless it asks, and the most that it may ask for. */
 	struct texts allow, ceiling, deny, ca_files;
 	const char *dns;

@@ -40,6 +40,10 @@ static const struct setting {
 	{"print-env", VALUE_NONE, AT(print_env), NULL, "print the variables that E2B's SDKs need, and exit"},
 	{"key-name", VALUE_TEXT, AT(key_name), "NAME", "whose key --print-env prints (default: the first)"},
 	{"template", VALUE_LIST, AT(server.templates), "ALIAS=FROM", "offer an image or a snapshot to every key as ALIAS"},
+	{"registry", VALUE_LIST, AT(server.registries), "HOST[:PORT]", "let template builds pull from it; Docker Hub is docker.io"},
+	{"max-builds", VALUE_COUNT, AT(server.max_builds), "N", "template builds that a key may run at once (default 4)"},
+	{"build-seconds", VALUE_COUNT, AT(server.build_seconds), "N", "how long each may take (default 3600)"},
+	{"max-upload", VALUE_SIZE, AT(server.max_upload), "SIZE", "the files of one COPY, compressed (default 1G)"},
 	{"allow", VALUE_LIST, AT(server.allow), "RULE", "what a sandbox may reach unless it asks for other rules"},
 	{"ceiling", VALUE_LIST, AT(server.ceiling), "RULE", "what it may ask for besides"},
 	{"deny", VALUE_LIST, AT(server.deny), "RULE", "what it never reaches"},
@@ -139,6 +143,9 @@ int settings_parse(int argc, char **argv, struct settings *settings, struct err 
 	server->max_cpus = 8;
 	server->max_memory = 8 * GIB;
 	server->max_disk = 64 * GIB;
+	server->max_builds = 4;
+	server->build_seconds = 3600;
+	server->max_upload = 1 * GIB;
 	server->max_running = 1000;
 	server->min_free_memory = 512 * MIB;
 	server->min_free_disk = 1 * GIB;

@@ -161,10 +161,7 @@ struct version *shelf_add(struct shelf *shelf, const char *name, bool is_snapsho
 				     "name", sibling ? sibling->name : name, "isSnapshot",
 				     is_snapshot, "createdNs", json_count(now))))
 		return NULL;
-
-	struct version *version = shelf_insert(shelf, id, owned);
-
-	return version ? version_hold(version) : NULL;
+	return shelf_insert(shelf, id, owned);
 }
 
 static bool is_ready_sibling(const struct version *other, const struct version *version)

@@ -88,8 +88,8 @@ struct version *shelf_find_template(struct shelf *shelf, const char *name_or_id)
 struct version *shelf_find(struct shelf *shelf, const struct label *label);
 
 /*
- * Adds a waiting version of the template `name`, or with "" of a new one, and gives a reference. It
- * takes `record`, and saves nothing yet. NULL for a lack of memory.
+ * Adds a waiting version of the template `name`, or with "" of a new one. It takes `record`, and
+ * saves nothing yet. NULL for a lack of memory.
  */
 struct version *shelf_add(struct shelf *shelf, const char *name, bool is_snapshot, json_t *record);
 /* -EAGAIN unless the key's quota has room for it to become VERSION_BUILDING. */

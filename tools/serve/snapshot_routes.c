@@ -59,7 +59,7 @@ static int reserve(struct shelf *shelf, struct hosted *sandbox, const struct lab
 				       "sandboxID", sandbox->id, "cpus", json_count(sandbox->cpus),
 				       "memory", json_count(sandbox->memory)));
 
-	int rc = *version ? version_check_room(*version, err)
+	int rc = *version ? version_check_room(version_hold(*version), err)
 			  : err_sys(err, ENOMEM, "cannot take a snapshot");
 
 	if (!rc)
