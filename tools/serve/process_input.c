@@ -16,7 +16,7 @@
 /* Waits for as long as the command does not read and the client stays. */
 static int send_and_await(struct exchange *exchange, struct agent_stream *stream, struct err *err)
 {
-	struct frame reply;
+	struct frame reply = {0};
 	int rc = stream->out.failed ? err_sys(err, ENOMEM, "cannot hold the input") : 0;
 
 	for (size_t sent = 0; !rc && !(rc = agent_stream_take(stream, &reply, err));) {
