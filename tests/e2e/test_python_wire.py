@@ -10,8 +10,8 @@ import struct
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
-import agent_client
 import pytest
 from harness import PATIENCE, Vmm, repeats
 from python_client import SOURCE, client, open_descriptors, sandbox_class
@@ -57,22 +57,17 @@ class Impostor:
                 connection, _ = self.listener.accept()
             except OSError:
                 return
-            with connection:
-                try:
-                    request = connection.recv(1 << 20)
-                    if request[4:5] == bytes([wire.SIGNAL]):
-                        connection.sendall(OK)
-                        continue
-                    connection.sendall(BEGUN + ENDED if b"--start" in request else self.answer)
-                    if not self.hangs_up:
-                        threading.Thread(target=self.hold, args=[connection.dup()]).start()
-                except ConnectionError:
-                    pass
+            threading.Thread(target=self.reply, args=[connection]).start()
 
-    @staticmethod
-    def hold(connection):
-        with connection:
-            connection.recv(1)
+    def reply(self, connection):
+        with connection, suppress(ConnectionError):
+            request = connection.recv(1 << 20)
+            if request[4:5] == bytes([wire.SIGNAL]):
+                connection.sendall(OK)
+            else:
+                connection.sendall(BEGUN + ENDED if b"--start" in request else self.answer)
+            if not self.hangs_up:
+                connection.recv(1)
 
     def close(self):
         self.listener.shutdown(socket.SHUT_RDWR)
@@ -95,7 +90,7 @@ def answering(request, tmp_path_factory):
     impostor.close()
 
 
-def test_the_codec_agrees_with_the_docs_and_the_tests_own():
+def test_the_codec_agrees_with_the_docs():
     docs = SOURCE.parents[1] / "docs"
     table = (docs / "agent-protocol.md").read_text()
     for name, tag in (wire.AGENT_TAGS | wire.DENIAL_TAGS).items():
@@ -104,7 +99,9 @@ def test_the_codec_agrees_with_the_docs_and_the_tests_own():
         assert getattr(wire, name, int(kind, 16)) == int(kind, 16)
 
     sent = wire.message(wire.EXEC, arg=["a", "é"], cwd=None, stdin=False, timeout_ms=5)
-    assert sent[8:] == agent_client.encode(arg=["a", "é"], timeout_ms=5)
+    assert sent[8:] == bytes.fromhex(
+        "0a00 02000000 6100 0a00 03000000 c3a900 0e00 08000000 05"
+    ) + bytes(7)
     decoder, frames = wire.Decoder(), []
     for byte in sent + OK:
         decoder.feed(bytes([byte]))
