@@ -28,9 +28,5 @@ _Noreturn void agent_program_run(const struct agent_program_setup *setup,
 _Noreturn void agent_program_await(const struct agent_program_setup *setup,
 				   struct agent_program_fds fds);
 
-/* The environment that every program starts with. */
-#define AGENT_DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-#define AGENT_DEFAULT_LANG "LANG=C.UTF-8"
-
 /* Takes now the copy-on-write faults that a fork has left on the pages in constant use. */
 void agent_unshare_hot_pages(void);

@@ -249,3 +249,7 @@ enum agent_file_type {
 	FILE_BLOCK_DEVICE = 7,
 	FILE_HARD_LINK = 8, /* only in a tree: another name for the earlier file TAG_LINK */
 };
+
+/* The environment that every program starts with. */
+#define AGENT_DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define AGENT_DEFAULT_LANG "LANG=C.UTF-8"

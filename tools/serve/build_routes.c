@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "tools/serve/build_job.h"
+#include "tools/serve/query.h"
 #include "tools/serve/recipe.h"
 #include "tools/serve/router.h"
 #include "tools/serve/shape.h"
@@ -179,39 +180,20 @@ static int start_build(struct exchange *exchange)
 	return rc;
 }
 
-struct log_query {
-	struct exchange *exchange;
-	uint64_t offset, limit;
-};
-
-static int read_log_parameter(void *context, const char *name, const char *value)
-{
-	struct log_query *query = context;
-	uint64_t *number = !strcmp(name, "logsOffset") ? &query->offset
-			   : !strcmp(name, "limit")    ? &query->limit
-						       : NULL;
-
-	if (!number)
-		return refuse(query->exchange, 400, "this server has no filter '%.100s'", name);
-	return parse_count(value, number)
-		       ? refuse(query->exchange, 400, "'%.100s' is no value for %s", value, name)
-		       : 0;
-}
-
 static int get_status(struct exchange *exchange)
 {
-	struct log_query query = {exchange, 0, LOG_PAGE};
+	uint64_t offset = 0, limit = LOG_PAGE;
+	const struct query_parameter known[] = {{"logsOffset", &offset}, {"limit", &limit}, {0}};
 	LOCKED_SHELF(shelf, exchange);
 	struct version *version = find_build(exchange);
 
-	if (!version || exchange_each_query(exchange, read_log_parameter, &query))
+	if (!version || query_check(exchange, known))
 		return -ECANCELED;
 
 	json_t *entries = json_array(), *lines = json_array();
 
-	for (uint64_t i = query.offset;
-	     i < json_array_size(version->log) && i - query.offset < min_u64(query.limit, LOG_PAGE);
-	     i++) {
+	for (uint64_t i = offset;
+	     i < json_array_size(version->log) && i - offset < min_u64(limit, LOG_PAGE); i++) {
 		json_t *entry = json_array_get(version->log, i);
 		json_int_t ns = json_integer_value(json_array_get(entry, 0));
 

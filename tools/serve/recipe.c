@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <strings.h>
 
-#include "guest/program.h"
+#include "guest/protocol.h"
 #include "tools/serve/recipe_scripts.h"
 #include "tools/serve/shape.h"
 #include "tools/serve/uploads.h"

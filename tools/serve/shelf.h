@@ -61,9 +61,11 @@ struct shelf {
 };
 
 /* The body may remove the version at hand, but no other. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `at` is declared
 #define EACH_VERSION(at, shelf)                                                                    \
 	for (struct version *at = TAILQ_FIRST(&(shelf)->versions), *following;                     \
 	     (at) && (following = TAILQ_NEXT(at, links), true); (at) = following)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Before the first request. It clears away whatever an earlier server left half made. */
 MUST_CHECK int shelves_load(struct server *server, struct err *err);

@@ -3,39 +3,23 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "vmm/base/text.h"
+#include "tools/serve/query.h"
 
 #define MAX_PAGE 100
 
-struct page {
-	struct exchange *exchange;
-	const char *const *filters;
-	uint64_t limit, before_ns;
-};
-
-static int read_parameter(void *context, const char *name, const char *value)
-{
-	struct page *page = context;
-	uint64_t *number = !strcmp(name, "limit")       ? &page->limit
-			   : !strcmp(name, "nextToken") ? &page->before_ns
-							: NULL;
-
-	if (number && (parse_count(value, number) || !*number))
-		return refuse(page->exchange, 400, "'%.100s' is no value for %s", value, name);
-	for (const char *const *filter = page->filters; *filter; filter++)
-		if (!strcmp(*filter, name))
-			return 0;
-	return number ? 0 : refuse(page->exchange, 400, "this server has no filter '%.100s'", name);
-}
-
-int reply_page(struct exchange *exchange, const char *const *filters, describe_fn *describe)
+int reply_page(struct exchange *exchange, const char *const filters[2], describe_fn *describe)
 {
 	struct shelf *shelf = exchange->state;
-	struct page page = {exchange, filters, MAX_PAGE, UINT64_MAX};
-	int rc = exchange_each_query(exchange, read_parameter, &page);
+	uint64_t limit = MAX_PAGE, before_ns = UINT64_MAX;
+	const struct query_parameter known[] = {{"limit", &limit},
+						{"nextToken", &before_ns},
+						{filters[0], NULL},
+						{filters[1], NULL},
+						{0}};
+	int rc = query_check(exchange, known);
 
-	if (rc)
-		return rc;
+	if (rc || !limit)
+		return rc ? rc : refuse(exchange, 400, "'limit' cannot be 0");
 
 	SCOPED_LOCK(&shelf->lock);
 	json_t *entries = json_array();
@@ -44,11 +28,11 @@ int reply_page(struct exchange *exchange, const char *const *filters, describe_f
 
 	EACH_VERSION (version, shelf) {
 		json_auto_t *entry =
-			version->created_ns < page.before_ns ? describe(exchange, version) : NULL;
+			version->created_ns < before_ns ? describe(exchange, version) : NULL;
 
 		if (!entry)
 			continue;
-		if ((has_more = json_array_size(entries) == min_u64(page.limit, MAX_PAGE)))
+		if ((has_more = json_array_size(entries) == min_u64(limit, MAX_PAGE)))
 			break;
 		json_array_append(entries, entry);
 		snprintf(token, sizeof(token), "%" PRIu64, version->created_ns);

@@ -44,7 +44,8 @@ static void *collect(void *context)
 {
 	struct server *server = context;
 
-	for (unsigned served = removals; served; served = removals -= served)
+	for (unsigned served = removals; served;
+	     served = atomic_fetch_sub(&removals, served) - served)
 		store_collect_if_free(&server->client.store);
 	return NULL;
 }

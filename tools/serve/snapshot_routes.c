@@ -141,7 +141,7 @@ static json_t *describe(struct exchange *exchange, struct version *version)
 
 static int list_snapshots(struct exchange *exchange)
 {
-	return reply_page(exchange, (const char *const[]){"sandboxID", "name", NULL}, describe);
+	return reply_page(exchange, (const char *const[]){"sandboxID", "name"}, describe);
 }
 
 const struct route snapshot_routes[] = {

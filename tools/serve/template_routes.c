@@ -105,7 +105,7 @@ static json_t *describe(struct exchange *exchange, struct version *version)
 
 static int list_templates(struct exchange *exchange)
 {
-	return reply_page(exchange, (const char *const[]){NULL}, describe);
+	return reply_page(exchange, (const char *const[2]){NULL}, describe);
 }
 
 static int get_template(struct exchange *exchange)
