@@ -88,7 +88,8 @@ def test_entries_are_made_described_moved_and_removed(server, vmm):
     assert fs(box, "ListDir", path="a", depth=2)["entries"][1]["path"] == "/home/user/a/b/deep"
     fs(box, "ListDir", 400, path="a/f")
     # This one is too long to be held, so it streams.
-    assert len(fs(box, "ListDir", path="/sys/devices", depth=4)["entries"]) > 400
+    vmm.sh(box.id, "cd a/b; touch $(seq 400)")
+    assert len(fs(box, "ListDir", path="a/b")["entries"]) == 401
 
     assert fs(box, "Stat", path="/")["entry"]["owner"] == "root"
     assert fs(box, "Stat", headers=as_user("root"), path="~")["entry"]["path"] == "/root"
@@ -237,9 +238,9 @@ def test_changes_are_streamed_and_polled(server, vmm):
         assert all(message in ({"start": {}}, {"keepalive": {}}) for message in stream)
         assert stream.error["code"] == "deadline_exceeded"
 
-    vmm.sh(box.id, "echo 1 >/proc/sys/fs/inotify/max_queued_events", "--user", "root")
+    vmm.sh(box.id, "echo 0 >/proc/sys/fs/inotify/max_queued_events", "--user", "root")
     swamped = fs(box, "CreateWatcher", path="c")
-    fs(box, "Move", source="c/out", destination="c/two-events-at-once")
+    fs(box, "Move", source="c/out", destination="c/lost")
     assert "some were lost" in fs(box, "GetWatcherEvents", 429, **swamped)["message"]
     wait_until(lambda: workers(vmm, box) == 1, "only the one watcher's process is left")
     assert vmm.text("audit", box.id).count("watch") >= 5
