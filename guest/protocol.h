@@ -48,6 +48,7 @@ enum agent_frame {
 	AGENT_COMMANDS = 0x16,
 	AGENT_QUIESCE = 0x17,
 	AGENT_INPUT = 0x18,
+	AGENT_USAGE = 0x1c,
 	AGENT_READ = 0x20,
 	AGENT_WRITE = 0x21,
 	AGENT_STAT = 0x22,
@@ -207,6 +208,17 @@ enum agent_tag {
 	TAG_LABEL = 120, /* bytes, which mean nothing to the agent */
 	TAG_SHARED =
 		121, /* flag: only AGENT_END closes stdin, and a delivered result stays a while */
+
+	/* The reply to AGENT_USAGE */
+	TAG_MEMORY_FILL = 125, /* a record of FILL_ fields */
+	TAG_DISK_FILL = 126,   /* the same, for the root file system */
+	TAG_CACHED_BYTES = 127,
+};
+
+/* In bytes. */
+enum {
+	FILL_TOTAL = 1,
+	FILL_USED = 2,
 };
 
 enum agent_network {

@@ -10,6 +10,7 @@
 #include "guest/files.h"
 #include "guest/hooks.h"
 #include "guest/request.h"
+#include "guest/usage.h"
 #include "vmm/base/fd.h"
 
 #define ACCEPT_RETRY_MS 100
@@ -139,6 +140,15 @@ static int quiesce(struct server *server, struct agent_conn *conn, struct slice 
 	return 0;
 }
 
+static int report_usage(struct agent_conn *conn, struct err *err)
+{
+	int rc = agent_usage_put(&conn->out, err);
+
+	if (!rc)
+		agent_conn_finish(conn);
+	return rc;
+}
+
 /* A worker takes over the connection, with whatever is buffered in each direction. */
 static int start_worker(struct server *server, struct agent_conn *conn, const struct frame *request,
 			struct err *err)
@@ -172,6 +182,8 @@ static int dispatch(struct server *server, struct agent_conn *conn, const struct
 		return hello(server, conn, request->payload);
 	case AGENT_WAKE:
 		return wake(server, conn, request->payload, err);
+	case AGENT_USAGE:
+		return report_usage(conn, err);
 	case AGENT_QUIESCE:
 		return quiesce(server, conn, request->payload, err);
 	case AGENT_EXEC:

@@ -4,6 +4,7 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "tools/serve/ended.h"
 #include "tools/serve/records.h"
 #include "tools/serve/shape.h"
 #include "tools/serve/thread.h"
@@ -36,6 +37,7 @@ void hosted_release(struct hosted *sandbox)
 		return;
 	json_decref(sandbox->record);
 	buf_free(&sandbox->env);
+	free(sandbox->samples);
 	free(sandbox);
 }
 
@@ -179,6 +181,7 @@ void hosted_forget(struct hosted *sandbox)
 {
 	if (atomic_exchange(&sandbox->is_gone, true))
 		return;
+	ended_note(sandbox->id, sandbox->tenant);
 	record_remove(sandbox->server, FOLDER, sandbox->id);
 
 	SCOPED_LOCK(&table.lock);

@@ -22,9 +22,10 @@ struct hosted {
 	pthread_mutex_t turn;
 	/* Held while the interpreter's files may be on their way into the guest. */
 	pthread_mutex_t installing;
-	/* Held only briefly, for `record`. */
+	/* Held only briefly, for `record` and `samples`. */
 	pthread_mutex_t record_lock;
-	json_t *record; /* replaced, never changed; see hosted_record */
+	json_t *record;                 /* replaced, never changed; see hosted_record */
+	struct sample_history *samples; /* NULL until someone asks for metrics */
 	_Atomic uint64_t ends_ns;
 	_Atomic uint64_t expires_ns;      /* if it is paused; UINT64_MAX for never */
 	_Atomic uint64_t spared_until_ns; /* the timer leaves it alone till then */

@@ -183,7 +183,7 @@ static void read_some(int *pipe, struct buf *text)
 	text->failed |= !room;
 }
 
-static int explain(struct slice errors, int status, struct err *err)
+int program_explain(struct slice errors, int status, struct err *err)
 {
 	struct slice line = {0};
 	size_t prefix = strlen(ERROR_PREFIX);
@@ -221,5 +221,5 @@ int program_run(const struct server *server, const struct word_list *arguments,
 
 	if (out->failed)
 		return err_set(err, EFBIG, "the result is too large");
-	return status ? explain(buf_slice(&errors), status, err) : 0;
+	return status ? program_explain(buf_slice(&errors), status, err) : 0;
 }

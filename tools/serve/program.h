@@ -33,6 +33,8 @@ MUST_CHECK int program_start_tied(const struct server *server, const struct word
 				  struct err *err);
 /* Closes the pipes. Returns the exit status, or 128+N after signal N. */
 int program_reap(struct program *program);
+/* For a status other than 0: -EIO, with the last line of `errors` as its message. */
+int program_explain(struct slice errors, int status, struct err *err);
 
 /*
  * Both, with stdout appended to `out` as text, which may be NULL. A status other than 0 is -EIO,

@@ -14,7 +14,8 @@
 
 typedef const struct route *const plane[];
 
-static plane control_plane = {sandbox_routes,
+static plane control_plane = {metric_routes, /* before /sandboxes/{} */
+			      sandbox_routes,
 			      snapshot_routes,
 			      template_routes,
 			      build_routes,

@@ -9,7 +9,8 @@
 
 /* With no sandbox named. */
 extern const struct route health_routes[], sandbox_routes[], snapshot_routes[], template_routes[],
-	build_routes[], upload_routes[], network_routes[], extension_routes[], absent_routes[];
+	build_routes[], upload_routes[], network_routes[], metric_routes[], extension_routes[],
+	absent_routes[];
 /* On ENVD_PORT. A signed URL names no sandbox, so the last are found without one too. */
 extern const struct route process_routes[], filesystem_routes[], transfer_routes[];
 extern const struct route interpreter_routes[];

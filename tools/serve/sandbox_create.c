@@ -49,9 +49,8 @@ static int check_size(struct exchange *exchange, json_t *body, const char *name,
 	return 0;
 }
 
-/* Leaves the size in `source`. */
-static int choose_machine(struct exchange *exchange, json_t *body, struct source *source,
-			  struct word_list *options)
+int choose_machine(struct exchange *exchange, json_t *body, struct source *source,
+		   struct word_list *options)
 {
 	const struct server *server = exchange->server;
 	uint64_t cpus = count_member(body, "cpuCount", source->cpus);
@@ -69,7 +68,6 @@ static int choose_machine(struct exchange *exchange, json_t *body, struct source
 	source->memory = memory ? memory : server->memory ? server->memory : DEFAULT_MEMORY;
 	if (check_shape(source->cpus, source->memory, DEFAULT_DISK, &err))
 		return refuse(exchange, 400, "%s", err.text);
-	words_add_texts(options, &server->limits);
 	words_add_texts(options, &server->machine);
 	if (source->is_snapshot)
 		return 0;
@@ -90,6 +88,7 @@ static int start(struct exchange *exchange, json_t *record, struct source *sourc
 
 	if (rc)
 		return rc;
+	words_add_texts(&options, &exchange->server->limits);
 	room.memory = source->memory;
 	json_object_set_new(record, "tenant", json_string(exchange->tenant->name));
 	json_object_set_new(record, "templateID", json_string(source->template_id));

@@ -20,8 +20,7 @@ int read_timeout(struct exchange *exchange, json_t *body, uint64_t fallback, uin
 	return 0;
 }
 
-/* Here, one that is paused where it must run is a conflict, and one that has gone is 404. */
-static int refuse_failure(struct exchange *exchange, int rc, const struct err *err)
+int sandbox_refuse(struct exchange *exchange, int rc, const struct err *err)
 {
 	struct sandbox_info info;
 	struct err gone;
@@ -33,7 +32,7 @@ static int refuse_failure(struct exchange *exchange, int rc, const struct err *e
 
 static int finish(struct exchange *exchange, int rc, const struct err *err)
 {
-	return rc ? refuse_failure(exchange, rc, err) : reply_empty(exchange, 204);
+	return rc ? sandbox_refuse(exchange, rc, err) : reply_empty(exchange, 204);
 }
 
 static int get_info(struct exchange *exchange)
@@ -74,7 +73,7 @@ static int connect_to(struct exchange *exchange)
 	/* Its time ran out between the two. */
 	if (rc == -EHOSTDOWN)
 		rc = resumed = lifecycle_resume(exchange->sandbox, seconds, &err);
-	return rc < 0 ? refuse_failure(exchange, rc, &err)
+	return rc < 0 ? sandbox_refuse(exchange, rc, &err)
 		      : reply_json(exchange, resumed ? 201 : 200, sandbox_json(exchange->sandbox));
 }
 
@@ -156,7 +155,7 @@ static int fork_sandbox(struct exchange *exchange)
 	json_auto_t *results = json_array();
 	int rc = lifecycle_fork(exchange->sandbox, count, seconds, note_child, results, &err);
 
-	return rc ? refuse_failure(exchange, rc, &err)
+	return rc ? sandbox_refuse(exchange, rc, &err)
 		  : reply_json(exchange, 201, json_incref(results));
 }
 

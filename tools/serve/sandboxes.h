@@ -1,7 +1,8 @@
-/* The handlers that sandbox_routes takes from other files. */
+/* What the routes for a sandbox's life share. */
 #pragma once
 
-#include "tools/serve/exchange.h"
+#include "tools/serve/program.h"
+#include "tools/serve/source.h"
 
 #define DEFAULT_TIMEOUT_S 300
 /* On the routes without /v2. */
@@ -10,6 +11,12 @@
 /* The member `timeout`, within the key's quota. */
 MUST_CHECK int read_timeout(struct exchange *exchange, json_t *body, uint64_t fallback,
 			    uint64_t *seconds);
+
+/* Here, one that is paused where it must run is a conflict, and one that has gone is 404. */
+int sandbox_refuse(struct exchange *exchange, int rc, const struct err *err);
+/* Adds vmm's options for the members cpuCount and memoryMB, and leaves the size in `source`. */
+MUST_CHECK int choose_machine(struct exchange *exchange, json_t *body, struct source *source,
+			      struct word_list *options);
 
 int sandbox_create_handler(struct exchange *exchange);
 int sandbox_list_handler(struct exchange *exchange);

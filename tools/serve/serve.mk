@@ -4,6 +4,9 @@ SERVE_LIBS := -lmicrohttpd -lgnutls -lnettle -lhttp_parser $(LIBS)
 
 PROGRAMS += $(BUILD)/bin/vmm-serve
 INSTALL_FILES += tools/serve/vmm-serve.service:lib/systemd/user/vmm-serve.service
+INSTALL_FILES += tools/serve/openapi.json:share/vmm/openapi.json
+
+$(call objects,tools/serve/extension_routes.c): tools/serve/openapi.json
 
 $(BUILD)/bin/vmm-serve: $(call objects,tools/serve/main.c $(SERVE_SOURCES)) $(LIBRARY)
 	@mkdir -p $(@D)

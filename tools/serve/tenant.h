@@ -22,6 +22,7 @@ struct tenant {
 	char name[TENANT_NAME_BYTES]; /* a-z, 0-9 and - */
 	_Atomic uint64_t quota[QUOTA_COUNT];
 	_Atomic uint64_t open_requests, body_bytes; /* of those, in memory */
+	_Atomic uint64_t printouts;                 /* see printout.h */
 	_Atomic bool has_key, is_operator;
 	struct tenant *next;
 };

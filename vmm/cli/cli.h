@@ -34,7 +34,7 @@ struct arguments {
 	bool no_cache;
 	uint64_t timeout_ms, count, min, max;
 	bool interactive, tty, detach, atomic, no_net;
-	bool json, all, sync, verify, follow, add, clear, remove, foreground;
+	bool json, all, sync, verify, follow, add, clear, remove, foreground, no_resume;
 };
 
 enum option_group {
@@ -59,6 +59,7 @@ enum option_group {
 	OPTIONS_POOL = 1 << 18,
 	OPTIONS_ENTRYPOINT = 1 << 19,
 	OPTIONS_BUILD = 1 << 20,
+	OPTIONS_NO_RESUME = 1 << 21,
 };
 
 struct command {

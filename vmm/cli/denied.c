@@ -8,21 +8,6 @@
 #define MAX_LINES 8
 #define SAFE_IN_A_SHELL "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-.,:/"
 
-json_t *describe_denied(const struct exec_result *result)
-{
-	struct slice rest = buf_slice(&result->denied);
-	json_t *array = json_array();
-
-	for (struct exec_denial denial; exec_next_denial(&rest, &denial);)
-		json_array_append_new(array, json_pack("{s:o, s:o, s:o, s:o, s:o}", "host",
-						       json_text_or_null(denial.host), "port",
-						       json_count_or_null(denial.port), "protocol",
-						       json_text_or_null(denial.protocol), "reason",
-						       json_text_or_null(denial.reason), "allow",
-						       json_text_or_null(denial.fix)));
-	return array;
-}
-
 static void put_word(struct buf *line, const char *word)
 {
 	bool is_plain = !word[strspn(word, SAFE_IN_A_SHELL)];

@@ -25,6 +25,19 @@ static int scan_snapshot(struct sandbox *like, const char *name, struct diff_sca
 	return rc;
 }
 
+static int scan_sandbox(struct sandbox sandbox, bool may_resume, struct diff_scan *scan,
+			struct err *err)
+{
+	struct client client = *sandbox.client;
+	struct dialer dialer = sandbox_dialer(&sandbox);
+
+	if (!may_resume) {
+		client.keeper_main = NULL;
+		sandbox.client = &client;
+	}
+	return diff_scan(&dialer, scan, err);
+}
+
 static void print_change(void *array, enum diff_kind kind, const char *path,
 			 enum agent_file_type type)
 {
@@ -46,13 +59,12 @@ static int diff(struct client *client, const struct arguments *arguments, struct
 	json_t *array = arguments->json ? json_array() : NULL;
 	struct diff_scan before = {0}, after = {0};
 	struct sandbox sandbox;
-	struct dialer dialer = sandbox_dialer(&sandbox);
 	int rc = sandbox_find(client, arguments->operands.word[0], &sandbox, err);
 
 	if (!rc)
 		rc = catalog_require(&client->store, "snapshots", snapshot, err);
 	if (!rc)
-		rc = diff_scan(&dialer, &after, err);
+		rc = scan_sandbox(sandbox, !arguments->no_resume, &after, err);
 	if (!rc)
 		rc = scan_snapshot(&sandbox, snapshot, &before, err);
 	if (!rc && (rc = diff_compare(&before, &after, print_change, array)))
@@ -71,7 +83,7 @@ const struct command command_diff = {
 	.summary = "List the files added, changed and removed since a snapshot",
 	.details = "It covers the sandbox's disk, with writes that are still in the guest's cache.",
 	.example = "vmm diff \"$id\" before-upgrade",
-	.options = OPTIONS_JSON,
+	.options = OPTIONS_JSON | OPTIONS_NO_RESUME,
 	.min_operands = 2,
 	.max_operands = 2,
 	.run = diff,

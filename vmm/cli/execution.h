@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vmm/cli/cli.h"
-#include "vmm/client/exec.h"
+#include "vmm/client/exec_json.h"
 
 /* Checks an --env, and gives a bare NAME the value that it has here. */
 MUST_CHECK int complete_variable(const char **variable, struct err *err);
@@ -10,9 +10,6 @@ MUST_CHECK int complete_variable(const char **variable, struct err *err);
 /* The result's memory lasts until the program exits. */
 MUST_CHECK int read_exec_options(const struct arguments *arguments, struct exec_options *options,
 				 struct err *err);
-
-/* Adds the outcome and usage to a JSON object. */
-void describe_result(json_t *object, const struct exec_result *result);
 
 /*
  * Prints it as --json asks, adding the members of `extra`, which it takes. Returns the status.

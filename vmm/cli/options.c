@@ -97,6 +97,7 @@ static const struct option {
 	{OPTIONS_EXEC, 0, "atomic", VALUE_NONE, AT(atomic), NULL, "roll the sandbox back unless it exits with 0"},
 	{OPTIONS_EXEC, 0, "no-net", VALUE_NONE, AT(no_net), NULL, "leave it only a loopback of its own"},
 	{OPTIONS_EXEC, 0, "writable", VALUE_LIST, AT(writable), "DIR", "let it write only here; may be repeated"},
+	{OPTIONS_NO_RESUME, 0, "no-resume", VALUE_NONE, AT(no_resume), NULL, "fail if the sandbox is paused"},
 	{OPTIONS_FOLLOW, 'f', "follow", VALUE_NONE, AT(follow), NULL, "keep printing until the sandbox ends"},
 	{OPTIONS_ALL, 0, "all", VALUE_NONE, AT(all), NULL, "every sandbox"},
 	{OPTIONS_SYNC, 0, "sync", VALUE_NONE, AT(sync), NULL, "return only when it would survive a power cut"},

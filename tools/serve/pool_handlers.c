@@ -1,0 +1,144 @@
+/* Pools of what the operator offers. They serve every key's creates. */
+#include <inttypes.h>
+
+#include "tools/serve/extensions.h"
+#include "tools/serve/sandboxes.h"
+#include "tools/serve/shape.h"
+#include "tools/serve/source.h"
+#include "vmm/client/pool.h"
+
+int pools_begin(struct exchange *exchange)
+{
+	return exchange->tenant->is_operator
+		       ? 0
+		       : refuse(exchange, 403, "only an operator's key may manage pools");
+}
+
+/* A name that leads to it: its first alias, or else its own. */
+static json_t *template_of(const struct server *server, const char *from)
+{
+	for (size_t i = 0; i < server->templates.count; i++) {
+		const char *alias = server->templates.text[i], *sign = strchr(alias, '=');
+
+		if (!strcmp(sign + 1, from))
+			return json_stringn(alias, (size_t)(sign - alias));
+	}
+	return json_string(from);
+}
+
+static json_t *pool_json(const struct server *server, const char *from, json_t *status)
+{
+	static const char *const shown[] = {"cpus",   "memory_bytes", "disk_bytes", "ready",
+					    "target", "min",          "max",        "claims",
+					    "misses", "error"};
+	json_t *pool = json_pack("{s:o}", "template", template_of(server, from));
+
+	for (size_t i = 0; i < ARRAY_LEN(shown); i++)
+		json_object_set(pool, shown[i], json_object_get(status, shown[i]));
+	return pool;
+}
+
+/* Those of `only`, or all if that is NULL. NULL after a refusal. */
+static json_t *list_pools(struct exchange *exchange, const char *only)
+{
+	SCOPED_WORDS arguments = {0};
+	SCOPED_BUF out = {0};
+	struct err err;
+
+	words_add(&arguments, "pool");
+	words_add(&arguments, "ls");
+	words_add(&arguments, "--json");
+	if (program_run(exchange->server, &arguments, NULL, &out, &err)) {
+		refusal_format(exchange, 500, "%s", err.text);
+		return NULL;
+	}
+
+	json_auto_t *statuses = json_loadb((const char *)out.data, out.len, 0, NULL);
+	json_t *pools = json_array(), *status;
+	size_t index;
+
+	json_array_foreach (statuses, index, status) {
+		const char *from = text_member(status, "from");
+
+		if (from && strncmp(from, SHELF_PREFIX, strlen(SHELF_PREFIX)) != 0 &&
+		    (!only || !strcmp(from, only)))
+			json_array_append_new(pools, pool_json(exchange->server, from, status));
+	}
+	return pools;
+}
+
+static int reply_pools(struct exchange *exchange, const char *only)
+{
+	json_t *pools = list_pools(exchange, only);
+
+	return pools ? reply_json(exchange, 200, pools) : -ECANCELED;
+}
+
+int list_pools_handler(struct exchange *exchange)
+{
+	return query_check(exchange, (const char *const[]){NULL}) ? -ECANCELED
+								  : reply_pools(exchange, NULL);
+}
+
+static int run_on(struct exchange *exchange, struct word_list *arguments, const char *from)
+{
+	struct err err;
+
+	words_add(arguments, "--");
+	words_add(arguments, "%s", from);
+
+	int rc = program_run(exchange->server, arguments, NULL, NULL, &err);
+
+	return rc ? refuse_err(exchange, rc, &err) : 0;
+}
+
+int set_pool_handler(struct exchange *exchange)
+{
+	static const struct member shape[] = {{"min", MEMBER_COUNT, false},
+					      {"max", MEMBER_COUNT, false},
+					      {"cpuCount", MEMBER_COUNT, false},
+					      {"memoryMB", MEMBER_COUNT, false},
+					      {0}};
+	json_t *body = shaped_body(exchange, shape);
+	uint64_t min = count_member(body, "min", 1);
+	uint64_t max = count_member(body, "max", max_u64(min, 1));
+	SCOPED_WORDS arguments = {0};
+	struct source source;
+
+	if (!body)
+		return -ECANCELED;
+	if (!max || max > POOL_MOST_SANDBOXES || min > max)
+		return refuse(exchange, 400, "'max' is from 1 to %d, and 'min' at most 'max'",
+			      POOL_MOST_SANDBOXES);
+	if (!source_find_offered(exchange->server, exchange->parameter[0], &source))
+		return refuse(exchange, 404,
+			      "'%.200s' is not among the templates that are offered to every key, "
+			      "which alone can have pools",
+			      exchange->parameter[0]);
+	words_add(&arguments, "pool");
+	words_add(&arguments, "--min=%" PRIu64, min);
+	words_add(&arguments, "--max=%" PRIu64, max);
+	if (choose_machine(exchange, body, &source, &arguments) ||
+	    run_on(exchange, &arguments, source.from))
+		return -ECANCELED;
+	return reply_pools(exchange, source.from);
+}
+
+int remove_pool_handler(struct exchange *exchange)
+{
+	const char *name = exchange->parameter[0];
+	SCOPED_WORDS arguments = {0};
+	struct source source;
+	/* A pool outlives its image. */
+	const char *from =
+		source_find_offered(exchange->server, name, &source) ? source.from : name;
+	json_auto_t *pools = list_pools(exchange, from);
+
+	if (!pools)
+		return -ECANCELED;
+	if (!json_array_size(pools))
+		return refuse(exchange, 404, "there is no pool of '%.200s'", name);
+	words_add(&arguments, "pool");
+	words_add(&arguments, "rm");
+	return run_on(exchange, &arguments, from) ? -ECANCELED : reply_empty(exchange, 204);
+}
