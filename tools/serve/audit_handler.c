@@ -5,6 +5,7 @@
 #include "tools/serve/ended.h"
 #include "tools/serve/extensions.h"
 #include "tools/serve/printout.h"
+#include "tools/serve/query.h"
 #include "tools/serve/reply.h"
 #include "tools/serve/shape.h"
 #include "vmm/base/deadline.h"
@@ -61,7 +62,7 @@ int audit_handler(struct exchange *exchange)
 	/* In this order, since one that ends is noted before it leaves the table. */
 	if (hosted_find_named(exchange) && !ended_was_owned_by(id, exchange->tenant))
 		return -ECANCELED;
-	if (query_check(exchange, (const char *const[]){"follow", NULL}))
+	if (query_check(exchange, (struct query_parameter[]){{"follow", NULL}, {0}}))
 		return -ECANCELED;
 	if (follow && strcmp(follow, "true") != 0 && strcmp(follow, "false") != 0)
 		return refuse(exchange, 400, "the parameter 'follow' must be true or false");

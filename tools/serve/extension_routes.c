@@ -2,6 +2,7 @@
 #include "tools/serve/extensions.h"
 #include "tools/serve/lifecycle.h"
 #include "tools/serve/printout.h"
+#include "tools/serve/query.h"
 #include "tools/serve/router.h"
 #include "tools/serve/sandboxes.h"
 #include "tools/serve/shape.h"
@@ -29,28 +30,6 @@ int extension_wake(struct exchange *exchange)
 	SCOPED_FD connection = hosted_dial(sandbox, &err);
 
 	return connection < 0 ? sandbox_refuse(exchange, connection, &err) : 0;
-}
-
-struct query_shape {
-	struct exchange *exchange;
-	const char *const *known;
-};
-
-static int check_parameter(void *context, const char *name, const char *value)
-{
-	const struct query_shape *shape = context;
-
-	(void)value;
-	for (const char *const *known = shape->known; *known; known++)
-		if (!strcmp(*known, name))
-			return 0;
-	return refuse(shape->exchange, 400, "this route has no parameter '%.100s'", name);
-}
-
-int query_check(struct exchange *exchange, const char *const *known)
-{
-	return exchange_each_query(exchange, check_parameter,
-				   &(struct query_shape){exchange, known});
 }
 
 static int roll_back(struct exchange *exchange)
@@ -83,7 +62,7 @@ static int diff(struct exchange *exchange)
 	SCOPED_WORDS arguments = {0};
 	struct err err;
 
-	if (query_check(exchange, (const char *const[]){"snapshot", NULL}))
+	if (query_check(exchange, (struct query_parameter[]){{"snapshot", NULL}, {0}}))
 		return -ECANCELED;
 	if (!name)
 		return refuse(exchange, 400, "the parameter 'snapshot' is missing");

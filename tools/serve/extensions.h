@@ -5,8 +5,6 @@
 
 /* Resumes the exchange's sandbox if it is paused and resumes on traffic. It may stay paused. */
 MUST_CHECK int extension_wake(struct exchange *exchange);
-/* Refuses a query with any parameter but those `known`, which end with NULL. */
-MUST_CHECK int query_check(struct exchange *exchange, const char *const *known);
 
 int exec_handler(struct exchange *exchange);
 int audit_handler(struct exchange *exchange);

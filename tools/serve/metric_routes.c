@@ -1,5 +1,5 @@
 /* E2B's routes for the metrics of sandboxes. */
-#include "tools/serve/extensions.h"
+#include "tools/serve/query.h"
 #include "tools/serve/router.h"
 #include "tools/serve/samples.h"
 #include "vmm/base/text.h"
@@ -15,24 +15,15 @@ static json_t *sample_json(const struct hosted *sandbox, const struct sample *sa
 		json_count(sample->disk_used), "diskTotal", json_count(sample->disk_total));
 }
 
-static int read_time(struct exchange *exchange, const char *name, uint64_t *seconds)
-{
-	const char *text = exchange_query(exchange, name);
-
-	if (text && parse_count(text, seconds))
-		return refuse(exchange, 400, "'%s' must be a Unix time in whole seconds", name);
-	return 0;
-}
-
 static int get_history(struct exchange *exchange)
 {
 	struct sample samples[SAMPLES_KEPT];
 	uint64_t start = 0, end = UINT64_MAX;
+	const struct query_parameter known[] = {{"start", &start}, {"end", &end}, {0}};
 	struct sandbox_info info;
 	struct err err;
 
-	if (query_check(exchange, (const char *const[]){"start", "end", NULL}) ||
-	    read_time(exchange, "start", &start) || read_time(exchange, "end", &end))
+	if (query_check(exchange, known))
 		return -ECANCELED;
 	if (start > end)
 		return refuse(exchange, 400, "'start' is after 'end'");
@@ -80,7 +71,7 @@ static int get_latest(struct exchange *exchange)
 	struct err ignored;
 	size_t commas = 0;
 
-	if (query_check(exchange, (const char *const[]){"sandbox_ids", NULL}))
+	if (query_check(exchange, (struct query_parameter[]){{"sandbox_ids", NULL}, {0}}))
 		return -ECANCELED;
 	for (const char *at = wanted.ids; at && *at; at++)
 		commas += *at == ',';

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "tools/serve/extensions.h"
+#include "tools/serve/query.h"
 #include "tools/serve/sandboxes.h"
 #include "tools/serve/shape.h"
 #include "tools/serve/source.h"
@@ -76,8 +77,8 @@ static int reply_pools(struct exchange *exchange, const char *only)
 
 int list_pools_handler(struct exchange *exchange)
 {
-	return query_check(exchange, (const char *const[]){NULL}) ? -ECANCELED
-								  : reply_pools(exchange, NULL);
+	return query_check(exchange, &(struct query_parameter){0}) ? -ECANCELED
+								   : reply_pools(exchange, NULL);
 }
 
 static int run_on(struct exchange *exchange, struct word_list *arguments, const char *from)
