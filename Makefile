@@ -21,9 +21,9 @@ sanitized = $(patsubst %.c,$(BUILD)/san/%.o,$(1))
 # Everything but the main files. Programs link it as an archive, and so take only what they use.
 FILTERS := $(BUILD)/gen/filters.c
 LIBRARY_SOURCES := $(FILTERS) $(filter-out %/main.c,$(wildcard vmm/*/*.c vmm/kvm/$(ARCH)/*.c devices/*.c \
-	devices/*/*.c snapshot/*.c guest/*.c))
+	devices/*/*.c snapshot/*.c guest/*.c tools/mcp/*.c))
 LIBRARY := $(BUILD)/obj/libvmm.a
-LIBS := -luring -ljansson -lmd -lz -pthread
+LIBS := -luring -ljansson -lmd -lresolv -lz -pthread
 
 PROGRAMS := $(BUILD)/bin/vmm $(BUILD)/lib/vmm/agent.cpio
 

@@ -24,6 +24,13 @@ json_t *json_text_or_null(const char *text)
 	return text && *text ? json_text(slice_of_str(text)) : json_null();
 }
 
+const char *json_c_string(const json_t *value)
+{
+	const char *text = json_string_value(value);
+
+	return text && strlen(text) == json_string_length(value) ? text : NULL;
+}
+
 json_t *json_count(uint64_t count)
 {
 	return json_integer((json_int_t)min_u64(count, INT64_MAX));

@@ -11,6 +11,8 @@
 /* A string of any bytes: those that are not UTF-8 become U+FFFD. */
 json_t *json_text(struct slice text);
 json_t *json_text_or_null(const char *text);
+/* The value if it is a string that holds no NUL, and otherwise NULL. */
+const char *json_c_string(const json_t *value);
 json_t *json_count(uint64_t count);
 json_t *json_count_or_null(uint64_t count); /* null for 0 */
 json_t *json_time(uint64_t realtime_ns);    /* RFC 3339, or null for 0 */

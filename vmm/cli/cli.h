@@ -33,6 +33,7 @@ struct arguments {
 	const char *cache_scope;
 	bool no_cache;
 	uint64_t timeout_ms, count, min, max;
+	uint64_t max_output, max_forks, max_checkpoints;
 	bool interactive, tty, detach, atomic, no_net;
 	bool json, all, sync, verify, follow, add, clear, remove, foreground, no_resume;
 };
@@ -59,6 +60,7 @@ enum option_group {
 	OPTIONS_POOL = 1 << 18,
 	OPTIONS_ENTRYPOINT = 1 << 19,
 	OPTIONS_BUILD = 1 << 20,
+	OPTIONS_MCP = 1 << 24,
 	OPTIONS_NO_RESUME = 1 << 21,
 };
 
@@ -82,7 +84,7 @@ extern const struct command command_run, command_create, command_exec, command_p
 	command_snapshot_import, command_rollback, command_fork, command_pause, command_resume,
 	command_diff, command_image_build, command_image_ls, command_image_rm, command_boot,
 	command_doctor, command_update, command_stats, command_audit, command_net, command_port,
-	command_pool, command_pool_ls, command_pool_rm;
+	command_pool, command_pool_ls, command_pool_rm, command_mcp;
 
 /* When main began. */
 extern uint64_t program_started_ns;

@@ -31,14 +31,15 @@ static void note_child(void *context, struct sandbox *child, const struct err *f
 static int fork_sandbox(struct client *client, const struct arguments *arguments, struct err *err)
 {
 	struct tally tally = {.ids = arguments->json ? json_array() : NULL};
+	const struct fork_options options = {.count = arguments->count,
+					     .ttl_ms = arguments->sandbox.ttl_ms};
 	struct sandbox parent;
 	int rc = arguments->count > MAX_CHILDREN
 			 ? err_set(err, EINVAL, "-n may be at most %d", MAX_CHILDREN)
 			 : sandbox_find(client, arguments->operands.word[0], &parent, err);
 
 	if (!rc)
-		rc = sandbox_fork(&parent, arguments->count, arguments->sandbox.ttl_ms, note_child,
-				  &tally, err);
+		rc = sandbox_fork(&parent, &options, note_child, &tally, err);
 	if (!rc && arguments->json)
 		rc = print_json(json_incref(tally.ids), err);
 	json_decref(tally.ids);

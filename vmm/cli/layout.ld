@@ -14,7 +14,7 @@ SECTIONS {
 		*libc.a:dl-close*(.text*) *libc.a:dl-deps*(.text*) *libc.a:dl-open*(.text*)
 		*libc.a:dl-pr*(.text*) *libc.a:dl-trampoline*(.text*) *libc.a:dl-version*(.text*)
 		*libz.a:*flate*(.text*) *libz.a:*trees*(.text*) *libz.a:inffast*(.text*)
-		*libgcc*.a:*(.text*)
+		*libgcc*.a:*(.text*) *libresolv.a:*(.text*) */tools/mcp/*.o(.text*)
 	}
 	.text.monitor : {
 		*/vmm/monitor/*.o(.text*) */vmm/kvm/*.o(.text*) */obj/devices/*.o(.text*)

@@ -81,6 +81,7 @@ static const struct command *const commands[] = {
 	&command_image_ls,
 	&command_image_rm,
 	&command_serve,
+	&command_mcp,
 	&command_boot,
 	&command_doctor,
 	&command_bench,

@@ -83,6 +83,10 @@ static const struct option {
 	{OPTIONS_POOL, 0, "min", VALUE_LIMIT, AT(min), "N", "how many to keep ready when it is idle (default 1)"},
 	{OPTIONS_POOL, 0, "max", VALUE_COUNT, AT(max), "N", "how many it may keep ready under demand (default: as --min)"},
 	{OPTIONS_POOL, 0, "foreground", VALUE_NONE, AT(foreground), NULL, "be the manager, until SIGTERM; for a service manager"},
+	{OPTIONS_MCP, 0, "timeout", VALUE_DURATION, AT(timeout_ms), "TIME", "the longest that the model may let a command run; 0 for no limit (default 10m)"},
+	{OPTIONS_MCP, 0, "max-output", VALUE_SIZE, AT(max_output), "SIZE", "text in one result, 1K to 1M (default 32K)"},
+	{OPTIONS_MCP, 0, "max-forks", VALUE_LIMIT, AT(max_forks), "N", "forks at a time, up to 64 (default 8)"},
+	{OPTIONS_MCP, 0, "max-checkpoints", VALUE_LIMIT, AT(max_checkpoints), "N", "checkpoints of each sandbox, up to 256 (default 16)"},
 	{OPTIONS_BOOT, 0, "initrd", VALUE_TEXT, AT(initrd), "PATH", "an initramfs"},
 	{OPTIONS_BOOT, 0, "disk", VALUE_LIST, AT(disks), "PATH", "a raw disk, written in place unless the file is read-only; up to 8"},
 	{OPTIONS_BOOT, 0, "cmdline", VALUE_TEXT, AT(cmdline), "TEXT", "added to the kernel's command line"},
@@ -317,6 +321,7 @@ int parse_arguments(const struct command *command, char **argv, struct arguments
 
 	arguments->limits = (struct limit_changes)NO_LIMIT_CHANGES;
 	arguments->timeout_ms = arguments->min = arguments->max = NOT_GIVEN;
+	arguments->max_forks = arguments->max_checkpoints = NOT_GIVEN;
 	arguments->count = 1;
 	while (!rc && *parser.next && !arguments->command) {
 		const char *word = *parser.next++;

@@ -57,6 +57,16 @@ int checkpoint_undo(struct checkpoint *checkpoint, struct err *err)
 	return call_and_close(fd_take(&checkpoint->hold), CONTROL_ROLLBACK, NULL, err);
 }
 
+int checkpoint_revisit(struct checkpoint *checkpoint, struct err *err)
+{
+	SCOPED_BUF request = {0};
+	SCOPED_BUF storage = {0};
+	struct fields reply;
+
+	put_u64(&request, CONTROL_HOLD, HOLD_KEEP);
+	return control_call(checkpoint->hold, CONTROL_ROLLBACK, &request, &storage, &reply, err);
+}
+
 int sandbox_rollback(struct sandbox *sandbox, const char *name, struct err *err)
 {
 	return call_and_close(sandbox_dial(sandbox, err), CONTROL_ROLLBACK, name, err);
@@ -67,6 +77,7 @@ struct heritage {
 	const struct sandbox_record *record;
 	struct launch_network *network;
 	uint64_t source;
+	bool ends_with_client;
 };
 
 int checkpoint_rehearse(struct sandbox *sandbox, struct slice config, struct err *err)
@@ -94,6 +105,7 @@ static int begin_child(struct sandbox *parent, const struct heritage *heritage,
 	launch.record.idle_pause_ms = inherited->idle_pause_ms;
 	launch.record.policy = inherited->policy;
 	launch.network = heritage->network->settings.len ? heritage->network : NULL;
+	launch.ends_with_client = heritage->ends_with_client;
 	launch.source = store_id_path("manifests", heritage->source, "");
 	return launch_begin(parent->client, &launch, child, err);
 }
@@ -128,7 +140,7 @@ static void start_children(struct sandbox *parent, const struct heritage *herita
 	}
 }
 
-int sandbox_fork(struct sandbox *parent, size_t count, uint64_t ttl_ms, fork_report_fn *report,
+int sandbox_fork(struct sandbox *parent, const struct fork_options *options, fork_report_fn *report,
 		 void *context, struct err *err)
 {
 	const struct store *store = &parent->client->store;
@@ -148,9 +160,12 @@ int sandbox_fork(struct sandbox *parent, size_t count, uint64_t ttl_ms, fork_rep
 		return rc;
 	if (network.settings.len)
 		net_launch_add_pins(store, parent->id, &network);
-	if (ttl_ms)
-		info.record.expires_ns = clock_ns(CLOCK_REALTIME) + ttl_ms * NS_PER_MS;
-	start_children(parent, &(struct heritage){&info.record, &network, checkpoint.id}, count,
-		       report, context);
+	if (options->ttl_ms)
+		info.record.expires_ns = clock_ns(CLOCK_REALTIME) + options->ttl_ms * NS_PER_MS;
+
+	const struct heritage heritage = {&info.record, &network, checkpoint.id,
+					  options->ends_with_client};
+
+	start_children(parent, &heritage, options->count, report, context);
 	return 0;
 }

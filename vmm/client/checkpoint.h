@@ -13,6 +13,8 @@ MUST_CHECK int checkpoint_take(struct sandbox *sandbox, const char *name, enum c
 			       struct checkpoint *checkpoint, struct err *err);
 MUST_CHECK int checkpoint_release(struct checkpoint *checkpoint, struct err *err);
 MUST_CHECK int checkpoint_undo(struct checkpoint *checkpoint, struct err *err);
+/* Rolls back to a held one, and goes on holding it unless that fails. */
+MUST_CHECK int checkpoint_revisit(struct checkpoint *checkpoint, struct err *err);
 
 /* Returns once the guest has woken up in the snapshot `name`. */
 /* For a guest that has booted and been checkpointed: records the template's working set. */
@@ -23,10 +25,15 @@ MUST_CHECK int sandbox_rollback(struct sandbox *sandbox, const char *name, struc
 /* Hears of each child: the sandbox, which is closed afterwards, or why it did not start. */
 typedef void fork_report_fn(void *context, struct sandbox *child, const struct err *failure);
 
+struct fork_options {
+	size_t count;
+	uint64_t ttl_ms; /* 0, or their own lifetime */
+	bool ends_with_client;
+};
+
 /*
- * Starts `count` children from one checkpoint. They inherit the parent's timers, policy and
+ * Starts children from one checkpoint. They inherit the parent's timers, policy and
  * network, but not its ports. A paused parent stays paused. It fails only if no child could start.
- * `ttl_ms` is 0, or their own lifetime.
  */
-MUST_CHECK int sandbox_fork(struct sandbox *parent, size_t count, uint64_t ttl_ms,
+MUST_CHECK int sandbox_fork(struct sandbox *parent, const struct fork_options *options,
 			    fork_report_fn *report, void *context, struct err *err);

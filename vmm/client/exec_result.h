@@ -1,4 +1,4 @@
-/* Reading what an untrusted agent says about a command. For the exec_*.c files only. */
+/* Reading what an untrusted agent says about a command. */
 #pragma once
 
 #include "vmm/client/exec.h"

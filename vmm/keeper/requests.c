@@ -198,7 +198,10 @@ static int serve_rollback(struct keeper *keeper, struct link *link, struct field
 			  struct err *err)
 {
 	const char *name = link->hold ? NULL : get_str(in, CONTROL_NAME);
-	int rc = in->bad ? malformed(err) : name ? store_check_name("snapshot", name, err) : 0;
+	uint64_t hold = get_u64_or(in, CONTROL_HOLD, HOLD_NONE);
+	int rc = in->bad || hold > (link->hold ? HOLD_KEEP : HOLD_NONE) ? malformed(err)
+		 : name ? store_check_name("snapshot", name, err)
+			: 0;
 
 	if (rc)
 		return rc;
@@ -207,7 +210,10 @@ static int serve_rollback(struct keeper *keeper, struct link *link, struct field
 		name ? store_path("snapshots", name) : hold_path(keeper, link->held_id);
 
 	rc = roll_back(keeper, link, target.text, err);
-	drop_hold(keeper, link);
+	if (hold && !rc)
+		link->hold = HOLD_KEEP;
+	else
+		drop_hold(keeper, link);
 	/* Its answer comes once the guest has woken, or is the reason why the sandbox stopped. */
 	if (!rc || keeper->stage == STAGE_ENDING) {
 		link->state = LINK_DEFERRED;
@@ -259,7 +265,7 @@ static const struct request_kind {
 	{CONTROL_REMOVE, false, false, 0, serve_remove},
 	{CONTROL_CONNECT, true, false, 1 << CONTROL_PORT, serve_connect},
 	{CONTROL_SNAPSHOT, true, false, 1 << CONTROL_NAME | 1 << CONTROL_HOLD, serve_snapshot},
-	{CONTROL_ROLLBACK, true, true, 1 << CONTROL_NAME, serve_rollback},
+	{CONTROL_ROLLBACK, true, true, 1 << CONTROL_NAME | 1 << CONTROL_HOLD, serve_rollback},
 	{CONTROL_PAUSE, true, false, 0, serve_pause},
 	{CONTROL_NETWORK, false, false,
 	 1 << CONTROL_SETTINGS | 1 << CONTROL_DROPPED | 1 << CONTROL_GRANTS, serve_network},

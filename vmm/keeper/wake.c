@@ -36,7 +36,8 @@ static void become_ready(struct keeper *keeper, int code, const struct err *fail
 		if (keeper->link[i]->state == LINK_DEFERRED && code)
 			link_fail(keeper->link[i], code, failure->text);
 		else if (keeper->link[i]->state == LINK_DEFERRED)
-			link_reply(keeper->link[i], &(struct buf){0}, LINK_CLOSING);
+			link_reply(keeper->link[i], &(struct buf){0},
+				   keeper->link[i]->hold ? LINK_HOLDING : LINK_CLOSING);
 	}
 }
 
