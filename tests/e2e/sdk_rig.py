@@ -20,6 +20,8 @@ from harness import GUESTS, PATIENCE, Vmm, repeats
 from serve_rig import KEYS, ROOMY, Tenant, write_keys
 
 ROOT = Path(__file__).resolve().parents[2]
+MCP = ["vmm", "mcp", "busybox"]
+MCP_RELAY = ["python3", "-I", "-S", str(ROOT / "tests/e2e/mcp_relay.py")]
 # The lab is slow, wherever its client runs.
 LAB_PATIENCE = 5 * PATIENCE
 
@@ -36,7 +38,12 @@ def free_port():
 
 
 class SdkServer:
-    """`env` is what the SDKs need. `alice` and `bob` are as in serve_rig.Server."""
+    """
+    `env` is what the SDKs need. `alice` and `bob` are as in serve_rig.Server.
+    `mcp_command` starts what behaves as `vmm mcp` on the same host.
+    """
+
+    mcp_command = ()
 
     def __init__(self, port):
         self.port, self.url = port, f"http://127.0.0.1:{port}"
@@ -62,11 +69,16 @@ def sdk_server(*options):
         needs_lab = store("doctor", status=None).returncode != 0
         if needs_lab:
             script = shlex.join([*serve, "--listen", f"0.0.0.0:{server.port}"]) + " >url"
-            command = ["vmm", "lab", "--port", str(server.port)]
+            mcp_port = str(free_port())
+            server.mcp_command = [*MCP_RELAY, "connect", mcp_port]
+            relay = shlex.join([*MCP_RELAY, "listen", mcp_port, *MCP])
+            script = f"{relay} && {script}"
+            command = ["vmm", "lab", "--port", str(server.port), "--port", mcp_port]
             command += ["--timeout", str(repeats(3000, 30000)), "--", "sh", "-c", script]
         else:
             subprocess.run(["cp", "-a", store.home, folder / "store"], check=True)
             store = Vmm(folder / "store")
+            server.mcp_command = ["env", f"VMM_HOME={store.home}", *MCP]
             script = shlex.join([*serve, "--listen", f"127.0.0.1:{server.port}"]) + " >url"
             command = ["sh", "-c", f"exec {script}"]
         (folder / "url").touch()
