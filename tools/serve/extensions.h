@@ -11,7 +11,7 @@ int audit_handler(struct exchange *exchange);
 int get_limits_handler(struct exchange *exchange);
 int change_limits_handler(struct exchange *exchange);
 
-/* A `begin`: 403 for any key but an operator's. */
+/* As shelf_begin, but 403 for any key other than an operator's. */
 int pools_begin(struct exchange *exchange);
 int list_pools_handler(struct exchange *exchange);
 int set_pool_handler(struct exchange *exchange);

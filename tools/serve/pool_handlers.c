@@ -1,5 +1,6 @@
-/* Pools of what the operator offers. They serve every key's creates. */
+/* Pools, of whatever an operator's key can create sandboxes from. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "tools/serve/extensions.h"
 #include "tools/serve/query.h"
@@ -11,13 +12,29 @@
 int pools_begin(struct exchange *exchange)
 {
 	return exchange->tenant->is_operator
-		       ? 0
+		       ? shelf_begin(exchange)
 		       : refuse(exchange, 403, "only an operator's key may manage pools");
 }
 
-/* A name that leads to it: its first alias, or else its own. */
-static json_t *template_of(const struct server *server, const char *from)
+static bool is_anothers(const struct tenant *tenant, const char *from)
 {
+	char own[NAME_BYTES];
+	size_t len = (size_t)snprintf(own, sizeof(own), SHELF_PREFIX "%s+", tenant->name);
+
+	return !strncmp(from, SHELF_PREFIX, strlen(SHELF_PREFIX)) && strncmp(from, own, len) != 0;
+}
+
+/* A name that leads to it: the key's own, an alias, or else that in the store. */
+static json_t *template_of(struct shelf *shelf, const char *from)
+{
+	const struct server *server = shelf->server;
+	SCOPED_LOCK(&shelf->lock);
+
+	EACH_VERSION (version, shelf)
+		if (!strcmp(version->stored, from))
+			return json_sprintf("%s:%s",
+					    version->name[0] ? version->name : version->template_id,
+					    version->id);
 	for (size_t i = 0; i < server->templates.count; i++) {
 		const char *alias = server->templates.text[i], *sign = strchr(alias, '=');
 
@@ -27,12 +44,12 @@ static json_t *template_of(const struct server *server, const char *from)
 	return json_string(from);
 }
 
-static json_t *pool_json(const struct server *server, const char *from, json_t *status)
+static json_t *pool_json(struct shelf *shelf, const char *from, json_t *status)
 {
 	static const char *const shown[] = {"cpus",   "memory_bytes", "disk_bytes", "ready",
 					    "target", "min",          "max",        "claims",
 					    "misses", "error"};
-	json_t *pool = json_pack("{s:o}", "template", template_of(server, from));
+	json_t *pool = json_pack("{s:o}", "template", template_of(shelf, from));
 
 	for (size_t i = 0; i < ARRAY_LEN(shown); i++)
 		json_object_set(pool, shown[i], json_object_get(status, shown[i]));
@@ -61,9 +78,8 @@ static json_t *list_pools(struct exchange *exchange, const char *only)
 	json_array_foreach (statuses, index, status) {
 		const char *from = text_member(status, "from");
 
-		if (from && strncmp(from, SHELF_PREFIX, strlen(SHELF_PREFIX)) != 0 &&
-		    (!only || !strcmp(from, only)))
-			json_array_append_new(pools, pool_json(exchange->server, from, status));
+		if (from && !is_anothers(exchange->tenant, from) && (!only || !strcmp(from, only)))
+			json_array_append_new(pools, pool_json(exchange->state, from, status));
 	}
 	return pools;
 }
@@ -104,18 +120,15 @@ int set_pool_handler(struct exchange *exchange)
 	uint64_t min = count_member(body, "min", 1);
 	uint64_t max = count_member(body, "max", max_u64(min, 1));
 	SCOPED_WORDS arguments = {0};
-	struct source source;
+	SCOPED_SOURCE source = {0};
 
 	if (!body)
 		return -ECANCELED;
 	if (!max || max > POOL_MOST_SANDBOXES || min > max)
 		return refuse(exchange, 400, "'max' is from 1 to %d, and 'min' at most 'max'",
 			      POOL_MOST_SANDBOXES);
-	if (!source_find_offered(exchange->server, exchange->parameter[0], &source))
-		return refuse(exchange, 404,
-			      "'%.200s' is not among the templates that are offered to every key, "
-			      "which alone can have pools",
-			      exchange->parameter[0]);
+	if (source_find(exchange, exchange->parameter[0], &source))
+		return -ECANCELED;
 	words_add(&arguments, "pool");
 	words_add(&arguments, "--min=%" PRIu64, min);
 	words_add(&arguments, "--max=%" PRIu64, max);
@@ -129,10 +142,9 @@ int remove_pool_handler(struct exchange *exchange)
 {
 	const char *name = exchange->parameter[0];
 	SCOPED_WORDS arguments = {0};
-	struct source source;
-	/* A pool outlives its image. */
-	const char *from =
-		source_find_offered(exchange->server, name, &source) ? source.from : name;
+	SCOPED_SOURCE source = {0};
+	/* A pool outlives its template. The reply below replaces this refusal. */
+	const char *from = source_find(exchange, name, &source) ? name : source.from;
 	json_auto_t *pools = list_pools(exchange, from);
 
 	if (!pools)
