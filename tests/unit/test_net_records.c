@@ -110,7 +110,7 @@ static void secrets_are_references_with_hosts(void **state)
 		{"K", "a.test", "sk-pasted", "source", SECRET_VARIABLE, -EINVAL},
 		{"K", "a.test", "pasted", "source", SECRET_FILE, -EINVAL},
 		{"K", "a.test", NULL, "source", SECRET_FILE, -EINVAL},
-		{"K", "a.test", "pasted", "number 5", SECRET_VALUE, -EPROTONOSUPPORT},
+		{"K", "a.test", "pasted", "malformed", SECRET_VALUE, -EBADMSG},
 		{"K", NULL, "V", "hosts", SECRET_VARIABLE, -EINVAL},
 		{"K", "public", "V", "bad host", SECRET_VARIABLE, -EINVAL},
 		{"K", "192.0.2.1", "V", "bad host", SECRET_VARIABLE, -EINVAL},

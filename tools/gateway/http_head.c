@@ -237,6 +237,15 @@ static int swap_value(const struct header *header, const struct secret_scope *sc
 	return count;
 }
 
+/* The guest may neither give such a header, nor have a proxy drop it. */
+static bool meddles_with(const struct header_set *set, const struct header *header)
+{
+	for (struct slice list = header->value; is_word(header->name, "connection") && list.len;)
+		if (header_set_has(set, trimmed(take_until(&list, ','))))
+			return true;
+	return header_set_has(set, header->name);
+}
+
 static bool is_dropped(const struct head *head, const struct header *header)
 {
 	if (is_word(header->name, "upgrade"))
@@ -247,7 +256,8 @@ static bool is_dropped(const struct head *head, const struct header *header)
 int head_write(const struct head *head, const struct secret_scope *scope, struct buf *out,
 	       struct err *err)
 {
-	const uint8_t *rest = head->text.data, *end = rest + head->text.len;
+	const uint8_t *rest = head->text.data, *end = rest + head->text.len - strlen("\r\n");
+	struct header_set set = scope ? secrets_headers(scope) : (struct header_set){0};
 	const struct header *header;
 	int total = 0;
 
@@ -257,7 +267,7 @@ int head_write(const struct head *head, const struct secret_scope *scope, struct
 	for (size_t i = 0; (header = header_at(head, i)); i++) {
 		const uint8_t *line = header->name.data;
 
-		if (is_dropped(head, header)) {
+		if (is_dropped(head, header) || meddles_with(&set, header)) {
 			wiped_append(out, rest, line - rest);
 			rest = (const uint8_t *)rawmemchr(line, '\n') + 1;
 		} else if (scope && !decides_host_or_framing(header->name)) {
@@ -274,7 +284,13 @@ int head_write(const struct head *head, const struct secret_scope *scope, struct
 		}
 	}
 	wiped_append(out, rest, end - rest);
+
+	int added = scope ? header_set_write(&set, out, err) : 0;
+
+	if (added < 0)
+		return added;
+	wiped_append(out, "\r\n", 2);
 	if (out->len > SWAPPED_HEAD_MAX_BYTES)
 		return err_set(err, E2BIG, "the request's head is too long with its secrets in it");
-	return out->failed ? err_sys(err, ENOMEM, "cannot pass a request on") : total;
+	return out->failed ? err_sys(err, ENOMEM, "cannot pass a request on") : total + added;
 }

@@ -23,6 +23,6 @@ const char *head_parse(struct head *head, struct slice text);
 void head_free(struct head *head);
 /* Whether a line of trailers is well formed, and leaves the host and the framing alone. */
 bool trailer_is_harmless(struct slice line);
-/* Appends to a wiped buffer. Returns as secrets_swap does; with no `scope`, nothing is swapped. */
+/* Appends to a wiped buffer. Returns as secrets_swap does; with no `scope`, no value is put in. */
 MUST_CHECK int head_write(const struct head *head, const struct secret_scope *scope,
 			  struct buf *out, struct err *err);

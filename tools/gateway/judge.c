@@ -35,7 +35,7 @@ int net_policy_read(struct net_policy *policy, struct slice settings, struct err
 		if (field.tag == SETTING_ALLOW || field.tag == SETTING_DENY)
 			rc = rules_add(field.tag == SETTING_ALLOW ? &policy->allow : &policy->deny,
 				       value_str(field.value), err);
-		else if (field.tag == SETTING_SECRET)
+		else if (field.tag == SETTING_SECRET && !secret_is_header(field.value))
 			rc = allow_secret_hosts(&policy->allow, field.value, err);
 		policy->asks |= field.tag == SETTING_ASK;
 	}

@@ -1,17 +1,20 @@
 #include "tools/gateway/secrets.h"
 
+#include <ctype.h>
 #include <openssl/x509v3.h>
 
 #include "tools/gateway/authority_sign.h"
 #include "tools/gateway/secrets_use.h"
 #include "tools/gateway/tls_roots.h"
 #include "tools/gateway/tls_util.h"
-#include "vmm/net/rules.h"
+#include "vmm/net/rule.h"
 #include "vmm/net/settings.h"
 
 struct secret {
-	struct buf name, placeholder;
-	struct buf value; /* empty if it has none */
+	struct buf name;
+	struct buf placeholder, header; /* it has one of the two */
+	size_t precedence;              /* a header's; the narrower its host, the higher */
+	struct buf value;               /* empty if it has none */
 	struct rules hosts;
 };
 
@@ -33,6 +36,7 @@ static void vault_free(struct vault *vault)
 	for (size_t i = 0; i < vault->count; i++) {
 		buf_free(&vault->secrets[i].name);
 		buf_free(&vault->secrets[i].placeholder);
+		buf_free(&vault->secrets[i].header);
 		wiped_free(&vault->secrets[i].value);
 		rules_free(&vault->secrets[i].hosts);
 	}
@@ -80,24 +84,38 @@ static int find_value(struct secret *secret, const char *name, struct slice gran
 	return 0;
 }
 
+static int read_header(struct secret *secret, struct fields *in, struct err *err)
+{
+	struct rule host;
+	int rc = rule_parse(get_str_or(in, SECRET_HOST, ""), &host, err);
+
+	buf_printf(&secret->header, "%s", get_str_or(in, SECRET_HEADER, ""));
+	secret->precedence = host.target == RULE_NAME ? HOST_NAME_BYTES : strlen(host.name.text);
+	return rc;
+}
+
 static int read_secret(struct secret *secret, struct slice record, struct slice grants,
 		       struct err *err)
 {
 	struct fields in = fields_of(record);
-	const char *name = get_str(&in, SECRET_NAME);
+	const char *name = get_str(&in, SECRET_NAME), *option = secret_option(record);
 
 	if (in.bad)
-		return err_set(err, EINVAL, "--secret: the record is malformed");
+		return err_set(err, EINVAL, "%s: the record is malformed", option);
 	buf_printf(&secret->name, "%s", name);
-	buf_printf(&secret->placeholder, PLACEHOLDER_PREFIX "%s" PLACEHOLDER_SUFFIX, name);
 
 	int rc = find_value(secret, name, grants, err);
 
+	if (!secret_is_header(record))
+		buf_printf(&secret->placeholder, PLACEHOLDER_PREFIX "%s" PLACEHOLDER_SUFFIX, name);
+	else if (!rc)
+		rc = read_header(secret, &in, err);
 	for (struct slice host; !rc && field_next_tagged(&record, SECRET_HOST, &host);)
 		rc = rules_add(&secret->hosts, value_str(host) ? value_str(host) : "", err);
-	if (!rc && (secret->name.failed || secret->placeholder.failed || secret->value.failed))
+	if (!rc && (secret->name.failed || secret->placeholder.failed || secret->header.failed ||
+		    secret->value.failed))
 		rc = err_sys(err, ENOMEM, "cannot hold it");
-	return rc ? err_wrap(err, rc, "--secret %s", name) : 0;
+	return rc ? err_wrap(err, rc, "%s %s", option, name) : 0;
 }
 
 static int read_vault(struct vault *vault, struct slice settings, struct fields *grants,
@@ -178,7 +196,7 @@ static const struct secret *secret_at(const struct secret_scope *scope, const ui
 	for (size_t i = 0; i < vault->count; i++) {
 		const struct secret *secret = &vault->secrets[i];
 
-		if (len >= secret->placeholder.len &&
+		if (secret->placeholder.len && len >= secret->placeholder.len &&
 		    !memcmp(at, secret->placeholder.data, secret->placeholder.len) &&
 		    is_in_scope(secret, scope))
 			return secret;
@@ -213,6 +231,72 @@ int secrets_swap(const struct secret_scope *scope, struct slice text, struct buf
 	if (out->len > limit)
 		return err_set(err, E2BIG, "the request's head is too long with its secrets in it");
 	return out->failed ? err_sys(err, ENOMEM, "cannot put a secret in") : count;
+}
+
+/* Servers that turn headers into variables make no difference between - and _. */
+static bool names_same_header(struct slice a, struct slice b)
+{
+	for (size_t i = 0; i < a.len && a.len == b.len; i++)
+		if (tolower(a.data[i] == '_' ? '-' : a.data[i]) !=
+		    tolower(b.data[i] == '_' ? '-' : b.data[i]))
+			return false;
+	return a.len == b.len;
+}
+
+static const struct secret *header_named(const struct header_set *set, struct slice name)
+{
+	for (size_t i = set->count; i--;)
+		if (names_same_header(buf_slice(&set->header[i]->header), name))
+			return set->header[i];
+	return NULL;
+}
+
+struct header_set secrets_headers(const struct secret_scope *scope)
+{
+	const struct vault *vault = &scope->secrets->vault;
+	struct header_set set = {0};
+	size_t highest = 0;
+
+	for (size_t i = 0; i < vault->count; i++) {
+		const struct secret *secret = &vault->secrets[i];
+
+		if (!secret->header.len || secret->precedence < highest ||
+		    !is_in_scope(secret, scope))
+			continue;
+		if (secret->precedence > highest)
+			set.count = 0;
+		highest = secret->precedence;
+		set.header[set.count++] = secret;
+	}
+	return set;
+}
+
+bool header_set_has(const struct header_set *set, struct slice name)
+{
+	return header_named(set, name);
+}
+
+int header_set_write(const struct header_set *set, struct buf *out, struct err *err)
+{
+	int count = 0;
+
+	for (size_t i = 0; i < set->count; i++) {
+		const struct secret *secret = set->header[i];
+
+		if (header_named(set, buf_slice(&secret->header)) != secret)
+			continue;
+		if (!secret->value.len)
+			return err_set(err, ENOKEY,
+				       "the header %s has no value (give it one with vmm net "
+				       "--header)",
+				       (const char *)secret->header.data);
+		wiped_append(out, secret->header.data, secret->header.len);
+		wiped_append(out, ": ", 2);
+		wiped_append(out, secret->value.data, secret->value.len);
+		wiped_append(out, "\r\n", 2);
+		count++;
+	}
+	return count;
 }
 
 SSL_CTX *secrets_tls_context(struct secrets *secrets)

@@ -5,13 +5,14 @@
 
 #include "tools/gateway/secrets.h"
 #include "vmm/net/address.h"
+#include "vmm/net/settings.h"
 
 /* Where one connection leads, which decides the secrets that it may use. */
 struct secret_scope {
 	struct secrets *secrets;
 	struct host_name host;
 	uint16_t port;
-	uint64_t used; /* placeholders swapped in requests that were sent */
+	uint64_t used; /* placeholders swapped and headers set in requests that were sent */
 };
 
 bool secrets_apply(const struct secret_scope *scope);
@@ -22,6 +23,19 @@ bool secrets_apply(const struct secret_scope *scope);
  */
 MUST_CHECK int secrets_swap(const struct secret_scope *scope, struct slice text, struct buf *out,
 			    size_t limit, struct err *err);
+
+/* It lasts until the secrets are configured anew. Of two with one name, the later counts. */
+struct header_set {
+	size_t count;
+	const struct secret *header[NET_MAX_SECRETS];
+};
+
+/* Those of the narrowest host that matches. */
+struct header_set secrets_headers(const struct secret_scope *scope);
+/* Whether it has that header, or one that a server could take for it. */
+bool header_set_has(const struct header_set *set, struct slice name);
+/* Appends its lines to a wiped buffer, and returns their number. -ENOKEY if one has no value. */
+MUST_CHECK int header_set_write(const struct header_set *set, struct buf *out, struct err *err);
 
 /* One context serves every session, because making it is slow. Borrowed, or NULL. */
 SSL_CTX *secrets_tls_context(struct secrets *secrets);

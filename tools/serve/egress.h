@@ -5,7 +5,7 @@
 
 /* Checks the operator's rules. */
 MUST_CHECK int egress_init(struct server *server, struct err *err);
-/* Checks the members `network` and `allow_internet_access` of a request to create. */
+/* Checks the members `network` and `allow_internet_access`, and adds `headers`. */
 MUST_CHECK int egress_check(struct exchange *exchange, json_t *request);
 
 /* The options of `vmm create` for those members, and the variables that they refer to. */
@@ -15,3 +15,6 @@ MUST_CHECK int egress_words(const struct server *server, json_t *record, struct 
 void egress_secrets(json_t *record, struct word_list *env);
 /* The options of `vmm image build`, whose steps have the default policy and the ceiling. */
 void egress_build_words(const struct server *server, struct word_list *options);
+/* The settings that egress_words would lead to, as vmm stores them. */
+MUST_CHECK int egress_settings(const struct server *server, json_t *record, struct buf *settings,
+			       struct err *err);

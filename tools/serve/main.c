@@ -8,6 +8,7 @@
 #include "tools/serve/address.h"
 #include "tools/serve/build_job.h"
 #include "tools/serve/egress.h"
+#include "tools/serve/egress_change.h"
 #include "tools/serve/hosted.h"
 #include "tools/serve/http.h"
 #include "tools/serve/keys.h"
@@ -117,7 +118,8 @@ static int serve(struct settings *settings, struct err *err)
 	    (rc = read_pem(settings->private_key, &http.key, err)) ||
 	    (rc = egress_init(server, err)) || (rc = take_store(&server->client.store, err)) ||
 	    (rc = tenants_load(settings->keys, err)) || (rc = hosted_load_all(server, err)) ||
-	    (rc = sources_load(server, err)) || (rc = build_jobs_load(server, err)))
+	    (rc = egress_review_all(err)) || (rc = sources_load(server, err)) ||
+	    (rc = build_jobs_load(server, err)))
 		return rc;
 	if ((http.listener = address_listen(settings, err)) < 0)
 		return http.listener;

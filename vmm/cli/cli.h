@@ -21,7 +21,7 @@ struct arguments {
 	struct sandbox_options sandbox;
 	struct limit_changes limits;
 	struct words env, disks, protect, writable, copies, attach;
-	struct words allow, allow_files, deny, secrets, ca_files;
+	struct words allow, allow_files, deny, secrets, headers, ca_files;
 	const char *ask, *dns, *tap;
 	struct buf network;     /* the settings that those make, which `sandbox` borrows */
 	struct buf attachments; /* the same, from `attach` */

@@ -11,15 +11,15 @@
 static void tabulate_secret(struct slice secret, struct buf *table)
 {
 	const char *variable = settings_text(secret, SECRET_VARIABLE);
-	const char *separator = "@";
+	const char *separator = "@", *label = secret_is_header(secret) ? "header" : "secret";
 	SCOPED_BUF spec = {0};
 
-	buf_printf(&spec, "%s=%s:%s", settings_text(secret, SECRET_NAME), variable ? "env" : "file",
+	buf_printf(&spec, "%s=%s:%s", secret_label(secret), variable ? "env" : "file",
 		   variable ? variable : settings_text(secret, SECRET_FILE));
 	for (struct slice host; field_next_tagged(&secret, SECRET_HOST, &host); separator = ",")
 		buf_printf(&spec, "%s%s", separator, value_str(host));
 	if (!spec.failed)
-		TABLE_ROW(table, "secret", (const char *)spec.data);
+		TABLE_ROW(table, label, (const char *)spec.data);
 }
 
 static struct short_text format_port(const char *prefix, uint16_t port)

@@ -16,21 +16,6 @@
 /* Room for the longest value in UTF-16, with white space around it. */
 #define SECRET_FILE_MAX_BYTES (4 * NET_SECRET_MAX_BYTES)
 
-static int check_value(struct slice value, struct err *err)
-{
-	if (!value.len)
-		return err_set(err, EINVAL, "its value is empty");
-	if (value.len > NET_SECRET_MAX_BYTES)
-		return err_set(err, EFBIG, "its value may have at most %s",
-			       format_size(NET_SECRET_MAX_BYTES).text);
-	for (size_t i = 0; i < value.len; i++)
-		if (value.data[i] < ' ' || value.data[i] == 0x7f)
-			return err_set(err, EINVAL,
-				       "its value has a line break or another control character, "
-				       "which no HTTP header can carry");
-	return 0;
-}
-
 static int find_value(struct slice secret, struct buf *storage, struct slice *value,
 		      struct err *err)
 {
@@ -44,7 +29,7 @@ static int find_value(struct slice secret, struct buf *storage, struct slice *va
 			return err_set(err, ENOENT, "the variable %s is not set here (export it)",
 				       variable);
 		*value = text_trim(slice_of_str(text));
-		return check_value(*value, err);
+		return net_check_secret_value(*value, err);
 	}
 	buf_reserve(storage, SECRET_FILE_MAX_BYTES + 1);
 
@@ -53,7 +38,7 @@ static int find_value(struct slice secret, struct buf *storage, struct slice *va
 	if (rc && rc != -EFBIG)
 		return err_sys(err, rc, "cannot read %s", path);
 	*value = rc ? buf_slice(storage) : text_trim(text_file_decode(storage));
-	return (rc = check_value(*value, err)) ? err_wrap(err, rc, "%s", path) : 0;
+	return (rc = net_check_secret_value(*value, err)) ? err_wrap(err, rc, "%s", path) : 0;
 }
 
 static int grant_secret(struct slice secret, struct buf *grants, struct err *err)
@@ -76,7 +61,7 @@ static int grant_secret(struct slice secret, struct buf *grants, struct err *err
 		put_end(grants, begun);
 	}
 	secrets_erase(&storage);
-	return rc ? err_wrap(err, rc, "--secret %s", name) : 0;
+	return rc ? err_wrap(err, rc, "%s %s", secret_option(secret), name) : 0;
 }
 
 static int generate_authority(int file, struct err *err)
@@ -171,8 +156,8 @@ int grants_resolve(const struct store *store, struct slice settings, enum missin
 		if (rc) {
 			err_format(err, 0,
 				   "warning: %s; requests that use it will fail until "
-				   "vmm net --secret gives it",
-				   err->text);
+				   "vmm net %s gives it",
+				   err->text, secret_option(secret));
 			err_report(err);
 		}
 	}

@@ -9,7 +9,7 @@
 #include "vmm/base/text.h"
 #include "vmm/client/install.h"
 #include "vmm/client/text_file.h"
-#include "vmm/net/rules.h"
+#include "vmm/net/rule.h"
 #include "vmm/net/settings.h"
 
 #define PEM_BEGIN "-----BEGIN CERTIFICATE-----"
@@ -113,12 +113,9 @@ static bool is_variable(struct slice text)
 	       strspn((const char *)text.data, NAME_CHARACTERS) >= text.len;
 }
 
-static int put_source(struct slice name, struct slice source, struct buf *out, struct err *err)
+/* 1 if it is neither =env:VARIABLE nor =file:PATH. */
+static int put_source(struct slice source, struct buf *out, struct err *err)
 {
-	if (!source.len) {
-		put_text(out, SECRET_VARIABLE, name);
-		return 0;
-	}
 	if (take_prefix(&source, "=env:")) {
 		if (is_variable(source)) {
 			put_text(out, SECRET_VARIABLE, source);
@@ -127,10 +124,16 @@ static int put_source(struct slice name, struct slice source, struct buf *out, s
 	} else if (take_prefix(&source, "=file:") && source.len) {
 		return put_absolute(out, SECRET_FILE, source, err);
 	}
-	return err_set(err, EINVAL,
-		       "--secret %.*s: a value is never taken from the command line (use "
-		       "NAME@HOST, NAME=env:VARIABLE@HOST or NAME=file:PATH@HOST)",
-		       (int)name.len, (const char *)name.data);
+	return 1;
+}
+
+/* `rest` is at the @ or the comma before one. */
+static struct slice take_host(const char **rest)
+{
+	struct slice host = {(const uint8_t *)*rest + 1, strcspn(*rest + 1, ",")};
+
+	*rest += 1 + host.len;
+	return text_trim(host);
 }
 
 int net_parse_secret(const char *spec, struct buf *settings, struct err *err)
@@ -150,15 +153,61 @@ int net_parse_secret(const char *spec, struct buf *settings, struct err *err)
 	struct slice source = {name.data + name.len, (size_t)(at - spec) - name.len};
 
 	put_text(settings, SECRET_NAME, name);
+	if (!source.len)
+		put_text(settings, SECRET_VARIABLE, name);
 
-	int rc = put_source(name, source, settings, err);
+	int rc = source.len ? put_source(source, settings, err) : 0;
 
-	for (const char *next = at; *next; next += 1 + strcspn(next + 1, ","))
-		put_text(settings, SECRET_HOST,
-			 text_trim((struct slice){(const uint8_t *)next + 1,
-						  strcspn(next + 1, ",")}));
+	while (*at)
+		put_text(settings, SECRET_HOST, take_host(&at));
 	put_end(settings, begun);
-	return rc;
+	return rc <= 0 ? rc
+		       : err_set(err, EINVAL,
+				 "--secret %.*s: a value is never taken from the command line (use "
+				 "NAME@HOST, NAME=env:VARIABLE@HOST or NAME=file:PATH@HOST)",
+				 (int)name.len, (const char *)name.data);
+}
+
+/* The same however the two are spelled, so that one header replaces another. */
+static void put_header_identity(struct slice header, struct slice host, struct buf *out)
+{
+	SCOPED_BUF given = {0};
+	struct rule rule;
+	struct err left_to_the_check;
+	size_t begun = put_begin(out, SECRET_NAME);
+
+	for (size_t i = 0; i < header.len; i++)
+		buf_printf(out, "%c", tolower(header.data[i]));
+	buf_printf(&given, "%.*s", (int)host.len, (const char *)host.data);
+	buf_printf(out, "@%s",
+		   given.failed || rule_parse((const char *)given.data, &rule, &left_to_the_check)
+			   ? "HOST"
+			   : rule_format(&rule).text);
+	buf_append(out, "", 1);
+	put_end(out, begun);
+}
+
+int net_parse_header(const char *spec, struct buf *settings, struct err *err)
+{
+	const char *at = strrchr(spec, '@'), *equals = spec + strcspn(spec, "=@");
+	struct slice name = text_trim((struct slice){(const uint8_t *)spec, equals - spec});
+	int rc = at ? 0 : 1;
+
+	for (const char *rest = at; !rc && *rest;) {
+		struct slice host = take_host(&rest);
+		size_t begun = put_begin(settings, SETTING_SECRET);
+
+		put_header_identity(name, host, settings);
+		put_text(settings, SECRET_HEADER, name);
+		put_text(settings, SECRET_HOST, host);
+		rc = put_source((struct slice){(const uint8_t *)equals, at - equals}, settings,
+				err);
+		put_end(settings, begun);
+	}
+	return rc <= 0 ? rc
+		       : err_set(err, EINVAL,
+				 "--header needs NAME=env:VARIABLE@HOST or NAME=file:PATH@HOST: a "
+				 "value is never taken from the command line");
 }
 
 static bool line_is(struct slice line, const char *text)
@@ -254,6 +303,8 @@ int net_options_read(const struct net_options *options, struct buf *settings, st
 	add_rules(options->deny, SETTING_DENY, settings);
 	for (const char *const *spec = options->secrets; !rc && spec && *spec; spec++)
 		rc = net_parse_secret(*spec, settings, err);
+	for (const char *const *spec = options->headers; !rc && spec && *spec; spec++)
+		rc = net_parse_header(*spec, settings, err);
 	if (!rc && options->ask)
 		rc = add_program(options->ask, settings, err);
 	if (options->dns)

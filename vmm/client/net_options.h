@@ -9,7 +9,7 @@
 /* Each list ends with NULL. Any member may be NULL. */
 struct net_options {
 	const char *const *allow, *const *allow_files, *const *deny;
-	const char *const *secrets, *const *ca_files;
+	const char *const *secrets, *const *headers, *const *ca_files;
 	const char *ask, *dns, *tap;
 };
 
@@ -22,5 +22,7 @@ MUST_CHECK int net_parse_allow_file(const char *path, struct slice text, struct 
 				    struct err *err);
 /* NAME[=env:VAR|=file:PATH]@HOST[,HOST]... A message repeats nothing that could be a value. */
 MUST_CHECK int net_parse_secret(const char *spec, struct buf *settings, struct err *err);
+/* NAME(=env:VAR|=file:PATH)@HOST[,HOST]..., likewise. Each host gets a record. */
+MUST_CHECK int net_parse_header(const char *spec, struct buf *settings, struct err *err);
 /* Appends the certificates of a decoded PEM file to `pem`, as text, and nothing else of it. */
 MUST_CHECK int net_parse_certificates(struct slice text, struct buf *pem, struct err *err);

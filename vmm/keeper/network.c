@@ -113,6 +113,10 @@ void network_put_for_agent(const struct keeper *keeper, struct buf *wake)
 			settings_text(buf_slice(&network->authority), GRANT_CERTIFICATE));
 	for (struct slice secret; field_next_tagged(&rest, SETTING_SECRET, &secret);) {
 		const char *name = settings_text(secret, SECRET_NAME);
+
+		if (secret_is_header(secret))
+			continue;
+
 		size_t begun = put_begin(wake, TAG_SHARED_ENV);
 
 		buf_printf(wake, "%s=" PLACEHOLDER_PREFIX "%s" PLACEHOLDER_SUFFIX, name, name);

@@ -5,6 +5,11 @@
 #define V6(bits, ...) {{{__VA_ARGS__}}, bits}
 // clang-format on
 
+struct address_range {
+	struct block block;
+	enum address_kind kind;
+};
+
 /* The first match counts. */
 static const struct address_range ranges[] = {
 	{V4(169, 254, 169, 254, 32), ADDRESS_METADATA},
@@ -69,10 +74,16 @@ bool block_covers(const struct block *block, const struct address *address)
 	       address_is_v4(&block->first) == address_is_v4(address);
 }
 
-const struct address_range *address_range_of(const struct address *address)
+bool block_holds(const struct block *outer, const struct block *inner)
+{
+	return outer->bits <= inner->bits && block_covers(outer, &inner->first);
+}
+
+/* The narrowest that holds all of it. */
+static const struct address_range *range_of(const struct block *block)
 {
 	for (size_t i = 0; i < ARRAY_LEN(ranges); i++) {
-		if (block_covers(&ranges[i].block, address))
+		if (block_holds(&ranges[i].block, block))
 			return &ranges[i];
 	}
 	return &unassigned;
@@ -96,7 +107,19 @@ struct address address_unwrap(const struct address *address)
 
 enum address_kind address_classify(const struct address *address)
 {
-	struct address inner = address_unwrap(address);
+	return range_of(&(struct block){address_unwrap(address), ADDRESS_BITS})->kind;
+}
 
-	return address_range_of(&inner)->kind;
+uint8_t block_needed_bits(const struct block *block)
+{
+	struct block inner = *block;
+
+	if (block->bits == ADDRESS_BITS)
+		inner.first = address_unwrap(&block->first);
+
+	const struct address_range *range = range_of(&inner);
+
+	if (range->kind == ADDRESS_PUBLIC)
+		return 0;
+	return address_equal(&inner.first, &block->first) ? range->block.bits : ADDRESS_BITS;
 }

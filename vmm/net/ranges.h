@@ -15,11 +15,9 @@ struct block {
 struct block block_around(const struct address *address, uint8_t bits);
 /* No IPv6 block covers an IPv4 address, not even ::/0. */
 bool block_covers(const struct block *block, const struct address *address);
-
-struct address_range {
-	struct block block;
-	enum address_kind kind;
-};
-
-/* The narrowest that holds the address, which is not unwrapped. */
-const struct address_range *address_range_of(const struct address *address);
+bool block_holds(const struct block *outer, const struct block *inner);
+/*
+ * The shortest prefix of a rule that opens all that a rule for `block` does: that of the special
+ * range which the block lies in, or 0 if it opens only public addresses.
+ */
+uint8_t block_needed_bits(const struct block *block);

@@ -1,8 +1,13 @@
 #include "vmm/net/rule.h"
 
+#include <stdio.h>
+
 #include "vmm/net/scan.h"
 
 #define SHOWN_BYTES 200 /* of a bad rule, so that the message has room for the fix */
+/* A wider block is a catch-all, whose author did not have this host in mind. */
+#define OWN_V4_MIN_BITS (ADDRESS_V4_FIRST_BIT + 8)
+#define OWN_V6_MIN_BITS 16
 
 static int parse_ports(struct slice text, struct rule *rule, struct err *err)
 {
@@ -143,9 +148,12 @@ static int parse_trimmed(struct slice text, struct rule *rule, struct err *err)
 		return err_set(err, EINVAL,
 			       "a rule is not a URL, and only tcp:// or udp:// can start it (write "
 			       "the host and port, as in example.com:443)");
+	rule->is_remote = scan_skip(&text, RULE_REMOTE_PREFIX);
 
 	int rc = take_target(&text, rule, err);
 
+	if (!rc && rule->is_remote && rule->target != RULE_BLOCK)
+		return err_set(err, EINVAL, RULE_REMOTE_PREFIX " goes before an address or a CIDR");
 	if (rc || !text.len)
 		return rc;
 	if (scan_count(text, '/'))
@@ -177,4 +185,60 @@ bool rule_is_plain_name(const char *text)
 
 	return !rule_parse(text, &rule, &err) && !rule.protocol &&
 	       (rule.target == RULE_NAME || rule.target == RULE_BELOW_NAME);
+}
+
+#define APPEND(out, ...)                                                                           \
+	snprintf((out)->text + strlen((out)->text), sizeof((out)->text) - strlen((out)->text),     \
+		 __VA_ARGS__)
+
+static void format_block(const struct rule *rule, struct rule_text *out)
+{
+	bool is_v4 = address_is_v4(&rule->block.first), has_brackets = !is_v4 && rule->range_count;
+
+	APPEND(out, "%s%s%s", rule->is_remote ? RULE_REMOTE_PREFIX : "", has_brackets ? "[" : "",
+	       address_format(&rule->block.first).text);
+	if (rule->block.bits < ADDRESS_BITS)
+		APPEND(out, "/%d", rule->block.bits - (is_v4 ? ADDRESS_V4_FIRST_BIT : 0));
+	if (has_brackets)
+		APPEND(out, "]");
+}
+
+struct rule_text rule_format(const struct rule *rule)
+{
+	struct rule_text out = {""};
+
+	if (rule->protocol)
+		APPEND(&out, "%s://", rule->protocol == PROTOCOL_TCP ? "tcp" : "udp");
+	if (rule->target == RULE_BLOCK)
+		format_block(rule, &out);
+	else
+		APPEND(&out, "%s%s", rule->target == RULE_BELOW_NAME ? "*." : "",
+		       rule->target == RULE_PUBLIC ? RULE_PUBLIC_WORD : rule->name.text);
+	for (size_t i = 0; i < rule->range_count; i++) {
+		APPEND(&out, "%c%u", i ? ',' : ':', rule->ranges[i].first);
+		if (rule->ranges[i].last != rule->ranges[i].first)
+			APPEND(&out, "-%u", rule->ranges[i].last);
+	}
+	return out;
+}
+
+bool rule_covers_name(const struct rule *rule, const char *name)
+{
+	if (rule->target == RULE_NAME)
+		return strcmp(rule->name.text, name) == 0;
+	if (rule->target != RULE_BELOW_NAME)
+		return false;
+
+	size_t len = strlen(name);
+	size_t suffix = strlen(rule->name.text);
+
+	return len > suffix + 1 && name[len - suffix - 1] == '.' &&
+	       strcmp(name + len - suffix, rule->name.text) == 0;
+}
+
+bool rule_opens_own(const struct rule *rule)
+{
+	return rule->target == RULE_BLOCK && !rule->is_remote &&
+	       rule->block.bits >=
+		       (address_is_v4(&rule->block.first) ? OWN_V4_MIN_BITS : OWN_V6_MIN_BITS);
 }

@@ -3,10 +3,6 @@
 #include "vmm/net/rule.h"
 #include "vmm/net/scan.h"
 
-/* A wider block is a catch-all, whose author did not have this host in mind. */
-#define OWN_V4_MIN_BITS (ADDRESS_V4_FIRST_BIT + 8)
-#define OWN_V6_MIN_BITS 16
-
 struct entry {
 	struct rule rule;
 	size_t text_at;
@@ -17,6 +13,7 @@ struct query {
 	const struct address *address;
 	struct service service;
 	uint8_t min_bits; /* of a block that may allow the address; 0 if `public` does too */
+	bool is_hosts_own;
 };
 
 size_t rules_count(const struct rules *rules)
@@ -68,20 +65,6 @@ static const char *find(const struct rules *rules,
 	return NULL;
 }
 
-static bool covers_name(const struct rule *rule, const char *name)
-{
-	if (rule->target == RULE_NAME)
-		return strcmp(rule->name.text, name) == 0;
-	if (rule->target != RULE_BELOW_NAME)
-		return false;
-
-	size_t len = strlen(name);
-	size_t suffix = strlen(rule->name.text);
-
-	return len > suffix + 1 && name[len - suffix - 1] == '.' &&
-	       strcmp(name + len - suffix, rule->name.text) == 0;
-}
-
 static bool covers_service(const struct rule *rule, struct service service)
 {
 	if (rule->protocol && rule->protocol != service.protocol)
@@ -95,7 +78,7 @@ static bool covers_service(const struct rule *rule, struct service service)
 
 static bool allows_lookup(const struct rule *rule, const struct query *query)
 {
-	return rule->target == RULE_PUBLIC || covers_name(rule, query->name);
+	return rule->target == RULE_PUBLIC || rule_covers_name(rule, query->name);
 }
 
 const char *rules_allow_lookup(const struct rules *allow, const char *name)
@@ -105,7 +88,7 @@ const char *rules_allow_lookup(const struct rules *allow, const char *name)
 
 static bool denies_lookup(const struct rule *rule, const struct query *query)
 {
-	return !rule->protocol && !rule->range_count && covers_name(rule, query->name);
+	return !rule->protocol && !rule->range_count && rule_covers_name(rule, query->name);
 }
 
 const char *rules_deny_lookup(const struct rules *deny, const char *name)
@@ -115,7 +98,7 @@ const char *rules_deny_lookup(const struct rules *deny, const char *name)
 
 static bool covers_named_service(const struct rule *rule, const struct query *query)
 {
-	return covers_service(rule, query->service) && covers_name(rule, query->name);
+	return covers_service(rule, query->service) && rule_covers_name(rule, query->name);
 }
 
 const char *rules_deny_name(const struct rules *deny, const char *name, struct service service)
@@ -147,7 +130,7 @@ const char *rules_allow_unchecked(const struct rules *allow, const char *name,
 
 static bool allows_address(const struct rule *rule, const struct query *query)
 {
-	if (!covers_service(rule, query->service))
+	if (!covers_service(rule, query->service) || (query->is_hosts_own && !rule_opens_own(rule)))
 		return false;
 	if (rule->target == RULE_PUBLIC)
 		return !query->min_bits;
@@ -158,17 +141,14 @@ static bool allows_address(const struct rule *rule, const struct query *query)
 const char *rules_allow_address(const struct rules *allow, const struct address *address,
 				bool is_hosts_own, struct service service)
 {
-	struct address inner = address_unwrap(address);
-	const struct address_range *range = address_range_of(&inner);
-	struct query query = {.address = address, .service = service};
-	uint8_t own_min_bits = address_is_v4(address) ? OWN_V4_MIN_BITS : OWN_V6_MIN_BITS;
+	struct query query = {.address = address,
+			      .service = service,
+			      .min_bits =
+				      block_needed_bits(&(struct block){*address, ADDRESS_BITS}),
+			      .is_hosts_own = is_hosts_own};
 
-	if (range->kind == ADDRESS_UNUSABLE)
+	if (address_classify(address) == ADDRESS_UNUSABLE)
 		return NULL;
-	if (range->kind != ADDRESS_PUBLIC)
-		query.min_bits = address_equal(&inner, address) ? range->block.bits : ADDRESS_BITS;
-	if (is_hosts_own && query.min_bits < own_min_bits)
-		query.min_bits = own_min_bits;
 	return find(allow, allows_address, query);
 }
 

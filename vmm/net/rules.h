@@ -44,7 +44,7 @@ const char *rules_deny_name(const struct rules *deny, const char *name, struct s
 /*
  * `public`, or an address rule. An address that is not public needs a rule that lies within its
  * own range, so 0.0.0.0/0 opens none; a metadata address needs one for itself alone. One of the
- * host's own is not covered by `public`, or by a prefix shorter than 8 bits (16 for IPv6).
+ * host's own is not covered by `public`, remote@, or a prefix under 8 bits (16 for IPv6).
  */
 const char *rules_allow_address(const struct rules *allow, const struct address *address,
 				bool is_hosts_own, struct service service);

@@ -3,10 +3,12 @@
 #include <limits.h>
 #include <net/if.h>
 
+#include "vmm/base/text.h"
 #include "vmm/net/rule.h"
 #include "vmm/net/scan.h"
 
 #define SECRET_NAME_MAX 64
+#define HEADER_PUNCTUATION "!#$%&'*+-.^`|~" /* RFC 9110, 5.6.2 */
 
 static const struct {
 	const char *option;
@@ -16,7 +18,7 @@ static const struct {
 	[SETTING_ALLOW] = {"--allow", RULES_MAX, true},
 	[SETTING_DENY] = {"--deny", RULES_MAX, true},
 	[SETTING_ASK] = {"--ask", 1, true},
-	[SETTING_SECRET] = {"--secret", NET_MAX_SECRETS, true},
+	[SETTING_SECRET] = {"--secret or --header", NET_MAX_SECRETS, true},
 	[SETTING_DNS] = {"--dns", 1, true},
 	[SETTING_CA] = {"--ca", 1, true},
 	[SETTING_TAP] = {"--tap", 1, false},
@@ -83,32 +85,92 @@ static int check_secret_hosts(struct slice record, const char *name, struct err 
 	return 0;
 }
 
-/* A bad name or source is not shown, because it may be a value that was pasted in by mistake. */
-static int check_secret(struct slice record, struct seen *seen, struct err *err)
+int net_check_header_name(const char *name, struct err *err)
 {
-	size_t counts[SECRET_FILE + 1] = {0};
-	int rc = count_tags(record, counts, SECRET_FILE, err);
-	struct fields in = fields_of(record);
-	const char *name = get_str(&in, SECRET_NAME);
-	const char *variable = get_str_or(&in, SECRET_VARIABLE, NULL);
-	const char *file = get_str_or(&in, SECRET_FILE, NULL);
+	static const char *const reserved[] = {
+		"host",    "content-length", "transfer-encoding", "connection", "keep-alive",
+		"upgrade", "http2-settings", "trailer",           "te",         "expect"};
+	size_t len = 0;
+
+	while (name[len] &&
+	       (scan_is_word((uint8_t)name[len]) || strchr(HEADER_PUNCTUATION, name[len])))
+		len++;
+	if (!len || name[len] || len > SECRET_NAME_MAX)
+		return err_set(err, EINVAL,
+			       "a header's name has 1 to %d letters, digits, hyphens and the like, "
+			       "with no space or colon",
+			       SECRET_NAME_MAX);
+	for (size_t i = 0; i < ARRAY_LEN(reserved); i++) {
+		if (strcasecmp(name, reserved[i]) == 0)
+			return err_set(
+				err, EINVAL,
+				"the header %s cannot be set, since it decides how a request "
+				"is carried",
+				name);
+	}
+	return 0;
+}
+
+int net_check_secret_value(struct slice value, struct err *err)
+{
+	if (!value.len)
+		return err_set(err, EINVAL, "its value is empty");
+	if (value.len > NET_SECRET_MAX_BYTES)
+		return err_set(err, EFBIG, "its value may have at most %s",
+			       format_size(NET_SECRET_MAX_BYTES).text);
+	for (size_t i = 0; i < value.len; i++)
+		if (value.data[i] < ' ' || value.data[i] == 0x7f)
+			return err_set(err, EINVAL,
+				       "its value has a line break or another control character, "
+				       "which no HTTP header can carry");
+	return 0;
+}
+
+static int check_secret_name(const char *name, const char *header, struct seen *seen,
+			     struct err *err)
+{
+	int rc = header ? net_check_header_name(header, err) : 0;
 
 	if (rc)
 		return rc;
-	if (in.bad || counts[SECRET_NAME] != 1)
+	/* So that a header never takes the value of a secret with a placeholder. */
+	if (header && !strchr(name, '@'))
 		return refuse_damage(err);
-	if (!is_variable_name(name) || strlen(name) > SECRET_NAME_MAX)
+	if (!header && (!is_variable_name(name) || strlen(name) > SECRET_NAME_MAX))
 		return err_set(err, EINVAL,
 			       "a secret's name must be a variable's (use up to %d letters, digits "
 			       "and underscores, with no digit first)",
 			       SECRET_NAME_MAX);
 	for (size_t i = 0; i < seen->secret_count; i++) {
-		if (strcmp(seen->secrets[i], name) == 0)
-			return err_set(err, EINVAL,
-				       "%s is given twice (list its hosts together: %s@HOST,HOST)",
-				       name, name);
+		if (strcmp(seen->secrets[i], name) != 0)
+			continue;
+		return header ? err_set(err, EINVAL, "%s is given twice (drop one)", name)
+			      : err_set(err, EINVAL,
+					"%s is given twice (list its hosts together: %s@HOST,HOST)",
+					name, name);
 	}
 	seen->secrets[seen->secret_count++] = name;
+	return 0;
+}
+
+/* A bad name or source is not shown, because it may be a value that was pasted in by mistake. */
+static int check_secret(struct slice record, struct seen *seen, struct err *err)
+{
+	size_t counts[SECRET_HEADER + 1] = {0};
+	int rc = count_tags(record, counts, SECRET_HEADER, err);
+	struct fields in = fields_of(record);
+	const char *name = get_str(&in, SECRET_NAME);
+	const char *variable = get_str_or(&in, SECRET_VARIABLE, NULL);
+	const char *file = get_str_or(&in, SECRET_FILE, NULL);
+	const char *header = get_str_or(&in, SECRET_HEADER, NULL);
+
+	if (rc)
+		return rc;
+	if (in.bad || counts[SECRET_NAME] != 1 || counts[SECRET_VALUE] ||
+	    counts[SECRET_HEADER] > 1 || (header && counts[SECRET_HOST] != 1))
+		return refuse_damage(err);
+	if ((rc = check_secret_name(name, header, seen, err)))
+		return rc;
 	if (counts[SECRET_VARIABLE] + counts[SECRET_FILE] != 1 ||
 	    (variable && !is_variable_name(variable)) || (file && !is_absolute_path(file)))
 		return err_set(err, EINVAL,
@@ -208,6 +270,18 @@ static int check_counts(struct slice settings, struct err *err)
 	return 0;
 }
 
+bool secret_is_header(struct slice secret)
+{
+	struct slice name;
+
+	return field_next_tagged(&secret, SECRET_HEADER, &name);
+}
+
+const char *secret_option(struct slice secret)
+{
+	return secret_is_header(secret) ? "--header" : "--secret";
+}
+
 int net_settings_check(struct slice settings, struct err *err)
 {
 	struct seen seen = {0};
@@ -227,7 +301,9 @@ int net_settings_check(struct slice settings, struct err *err)
 	while (field_next(&settings, &field)) {
 		rc = check_field(field, &seen, err);
 		if (rc)
-			return err_wrap(err, rc, "%s", kinds[field.tag].option);
+			return err_wrap(err, rc, "%s",
+					field.tag == SETTING_SECRET ? secret_option(field.value)
+								    : kinds[field.tag].option);
 	}
 	return 0;
 }

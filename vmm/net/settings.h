@@ -8,7 +8,7 @@
 #include "vmm/base/fields.h"
 
 #define NET_SETTINGS_MAX_BYTES (768 * KIB)
-#define NET_MAX_SECRETS 32
+#define NET_MAX_SECRETS 32 /* with headers */
 #define NET_SECRET_MAX_BYTES (4 * KIB)
 #define NET_MAX_PORTS 32
 
@@ -23,12 +23,16 @@ enum net_setting {
 	SETTING_PORT = 8,   /* a record, repeated */
 };
 
-/* In SETTING_SECRET: a reference, never a value. */
+/*
+ * In SETTING_SECRET: a reference, never a value. With SECRET_HEADER it sets that header, has one
+ * host, which it does not allow, and has no placeholder.
+ */
 enum {
-	SECRET_NAME = 1,
+	SECRET_NAME = 1,     /* a variable's; for a header, HEADER@HOST in lower case */
 	SECRET_HOST = 2,     /* a name or *.name with optional ports, repeated */
 	SECRET_VARIABLE = 3, /* either this, */
 	SECRET_FILE = 4,     /* or an absolute path */
+	SECRET_HEADER = 6,
 };
 
 /* In SETTING_PORT. */
@@ -52,5 +56,13 @@ enum net_grant {
 
 /* Everything but whether files exist. A message names the option, and what is wrong. */
 MUST_CHECK int net_settings_check(struct slice settings, struct err *err);
-/* Whether they can let anything out through a gateway. */
+/* Whether a request's header of that name may be set. */
+MUST_CHECK int net_check_header_name(const char *name, struct err *err);
+/* Whether a value could go in a header. The message does not show it. */
+MUST_CHECK int net_check_secret_value(struct slice value, struct err *err);
+/* Whether they can let anything out through a gateway, or have values for one to hold. */
 bool net_settings_need_gateway(struct slice settings);
+
+/* Both take the record of a SETTING_SECRET. The option is for messages. */
+bool secret_is_header(struct slice secret);
+const char *secret_option(struct slice secret);

@@ -70,9 +70,9 @@ static json_t *describe_secret(struct slice secret)
 
 	for (struct slice rest = secret, host; field_next_tagged(&rest, SECRET_HOST, &host);)
 		json_array_append_new(hosts, describe_text(host));
-	return json_pack("{s:o, s:o, s:o, s:o}", "name",
-			 json_text_or_null(settings_text(secret, SECRET_NAME)), "hosts", hosts,
-			 "env", json_text_or_null(settings_text(secret, SECRET_VARIABLE)), "file",
+	return json_pack("{s:o, s:o, s:o, s:o}", secret_is_header(secret) ? "header" : "name",
+			 json_text_or_null(secret_label(secret)), "hosts", hosts, "env",
+			 json_text_or_null(settings_text(secret, SECRET_VARIABLE)), "file",
 			 json_text_or_null(settings_text(secret, SECRET_FILE)));
 }
 

@@ -20,6 +20,11 @@ const char *settings_text(struct slice settings, uint16_t tag)
 	return field_next_tagged(&settings, tag, &value) ? value_str(value) : NULL;
 }
 
+const char *secret_label(struct slice secret)
+{
+	return settings_text(secret, secret_is_header(secret) ? SECRET_HEADER : SECRET_NAME);
+}
+
 bool settings_find_secret(struct slice fields, uint16_t tag, const char *name, struct slice *found)
 {
 	while (name && field_next_tagged(&fields, tag, found)) {

@@ -32,6 +32,8 @@ MUST_CHECK int settings_read(const struct store *store, const struct sandbox_rec
 bool settings_have(struct slice settings, uint16_t tag);
 /* A string that is there once, or NULL. */
 const char *settings_text(struct slice settings, uint16_t tag);
+/* As its option gave it: the name of its variable in the guest, or of its header. */
+const char *secret_label(struct slice secret);
 /* The record under `tag` whose SECRET_NAME is `name`, in settings or in grants. */
 bool settings_find_secret(struct slice fields, uint16_t tag, const char *name, struct slice *found);
 
