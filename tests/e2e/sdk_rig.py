@@ -66,6 +66,8 @@ def sdk_server(*options):
         store = Vmm(GUESTS.resolve() / "store")
         write_keys(folder / "keys")
         serve = ["vmm", "serve", "--keys", "keys", "--url", server.url, *ROOMY, *options]
+        # Names for rules to name. Nothing looks one up, and the host's resolver is kept out of it.
+        serve += ["--ceiling", "*.example.test", "--dns", f"127.0.0.1:{server.port}"]
         needs_lab = store("doctor", status=None).returncode != 0
         if needs_lab:
             script = shlex.join([*serve, "--listen", f"0.0.0.0:{server.port}"]) + " >url"
