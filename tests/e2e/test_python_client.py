@@ -4,6 +4,7 @@ import asyncio
 import io
 import os
 import random
+import runpy
 import signal
 import socket
 import subprocess
@@ -11,15 +12,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import PATIENCE, repeats, wait_until
+from harness import repeats, wait_until
 from python_client import SOURCE, client, open_descriptors, sandbox_class
 from snapshot_tools import snapshots, states
 
 PNG = b"\x89PNG\r\n\x1a\n"
-WITH_CLIENT = {"PYTHONPATH": str(SOURCE)}
 
 
-@pytest.fixture(params=["sync", "async"])
+@pytest.fixture(params=["sync", pytest.param("async", marks=pytest.mark.soak)])
 def kind(request, vmm):
     """Sandbox or AsyncSandbox, which must leave nothing behind."""
     with sandbox_class(request.param) as chosen:
@@ -129,6 +129,7 @@ def test_every_method(vmm, kind, tmp_path):
         kept.destroy()
 
 
+@pytest.mark.soak
 def test_python_in_an_image_without_py(vmm):
     with client.Sandbox("python") as s, sandbox_class("async") as kind:
         run = s.python("x = 6; print('out'); x * 7")
@@ -141,6 +142,7 @@ def test_python_in_an_image_without_py(vmm):
         assert s.python("x").value == "6"
 
 
+@pytest.mark.soak
 def test_threads_denials_and_a_stopped_guest(vmm):
     with socket.socket(type=socket.SOCK_DGRAM) as unused:
         unused.bind(("127.0.0.1", 0))
@@ -209,10 +211,11 @@ with lasting.transaction():
 """
 
 
+@pytest.mark.soak
 def test_a_killed_client_leaves_nothing(vmm, small_sandbox):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     command = [sys.executable, "-c", DOOMED, small_sandbox]
-    with subprocess.Popen(command, env=vmm.env | WITH_CLIENT, **pipes) as doomed:
+    with subprocess.Popen(command, env=vmm.env | {"PYTHONPATH": str(SOURCE)}, **pipes) as doomed:
         assert doomed.stdout.readline()
         assert len(states(vmm)) == 3 and snapshots(vmm)
         doomed.kill()
@@ -221,29 +224,36 @@ def test_a_killed_client_leaves_nothing(vmm, small_sandbox):
     assert vmm.sh(small_sandbox, "test -e half || echo undone") == "undone"
 
 
-def example(vmm, name, *arguments, cwd=None):
-    command = [sys.executable, SOURCE / "examples" / name, *arguments]
-    env = vmm.env | WITH_CLIENT
-    said = subprocess.check_output(command, env=env, cwd=cwd, text=True, timeout=3 * PATIENCE)
-    assert not states(vmm)
-    return said.splitlines()
+@pytest.fixture
+def example(vmm, monkeypatch, capsys, tmp_path):
+    """Runs one in this process, since a new Python takes seconds to start in the lab."""
+
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(SOURCE / "examples" / name), run_name="__main__")
+        assert not states(vmm)
+        return capsys.readouterr().out.splitlines()
+
+    return run
 
 
-def test_the_code_interpreter_example(vmm, tmp_path):
+def test_the_code_interpreter_example(example, tmp_path):
     # In the lab, importing matplotlib takes over a minute.
-    said = example(vmm, "code_interpreter.py", *repeats(["--no-plot"], []), cwd=tmp_path)
+    said = example("code_interpreter.py", *repeats(["--no-plot"], []))
     answers = [line for line in said if not line.startswith(">>>")]
     assert answers[:3] == ["NameError: name 'unit' is not defined", "sold 600", "22.0"]
     assert [path.read_bytes()[:8] for path in tmp_path.iterdir()] == repeats([], [PNG])
 
 
-def test_the_undo_loop_example(vmm):
-    *verdicts, program = example(vmm, "undo_loop.py", "busybox")
+def test_the_undo_loop_example(example):
+    *verdicts, program = example("undo_loop.py", "busybox")
     assert [line.split(":")[0] for line in verdicts] == ["undone", "undone", "kept"]
     assert program == "echo $(($1 + $2))"
 
 
-def test_the_rollout_example(vmm):
-    rewards, best, base = example(vmm, "rollout.py", "busybox")
-    assert rewards.split()[1:] == [str(100 - (action - 3) ** 2) for action in range(32)]
+def test_the_rollout_example(example):
+    count = repeats(4, 32)
+    rewards, best, base = example("rollout.py", "busybox", count)
+    assert rewards.split()[1:] == [str(100 - (action - 3) ** 2) for action in range(count)]
     assert (best, base) == ("best: action 3, state 13", "base: state 10")

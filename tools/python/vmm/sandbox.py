@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import pathlib
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from . import commands, files, trees, wire
@@ -274,6 +274,7 @@ class AsyncForks(list[AsyncSandbox]):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        async with AsyncExitStack() as stack:
-            for child in self:
-                stack.push_async_callback(child.close)
+        closing = (child.close() for child in self)
+        for failure in await asyncio.gather(*closing, return_exceptions=True):
+            if failure:
+                raise failure
