@@ -1,4 +1,4 @@
-/* What people give to --allow-file, --secret and --ca. */
+/* What people give to --allow-file, --secret, --header and --ca. */
 #include "tests/fuzz/fuzz.h"
 #include "vmm/client/net_options.h"
 #include "vmm/client/text_file.h"
@@ -32,8 +32,12 @@ static void try_secret(struct buf *bytes)
 	buf_append(bytes, "", 1);
 	if (!net_parse_secret((const char *)bytes->data, &settings, &err))
 		check(!fields_of(buf_slice(&settings)).bad);
+	if (!net_parse_header((const char *)bytes->data, &settings, &err))
+		check(!fields_of(buf_slice(&settings)).bad);
 	buf_printf(&pasted, "KEY=" VALUE "%s", (const char *)bytes->data);
 	check(net_parse_secret((const char *)pasted.data, &settings, &err));
+	check(!strstr(err.text, VALUE));
+	check(net_parse_header((const char *)pasted.data, &settings, &err));
 	check(!strstr(err.text, VALUE));
 }
 

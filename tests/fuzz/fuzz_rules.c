@@ -34,6 +34,12 @@ static bool check_rule(const char *text)
 	}
 	check(!rule_parse(text, &rule, &err));
 
+	struct rule again;
+
+	check(!rule_parse(rule_format(&rule).text, &again, &err));
+	check(again.target == rule.target && again.range_count == rule.range_count);
+	check(!strcmp(rule_format(&again).text, rule_format(&rule).text));
+
 	struct service service = {rule.protocol ? rule.protocol : PROTOCOL_TCP,
 				  rule.ranges[0].last};
 
@@ -71,7 +77,7 @@ void fuzz_seeds(void)
 	static const char *const rules[] = {"*.Example.test.:80,8000-8100",
 					    "udp://a.test",
 					    "public",
-					    "10.0.0.0/8:22",
+					    "remote@10.0.0.0/8:22",
 					    "169.254.169.254",
 					    "[2001:db8::/32]:443",
 					    "tcp://[64:ff9b::]/96:1"};
