@@ -192,7 +192,8 @@ def test_a_step_reaches_only_what_is_allowed_and_leaves_no_secret(store, world, 
     assert "--run curl" in closed and not world.requests
 
     flags = "--dns", DNS_V4, "--secret", "TOKEN@api.test", "--ca", world.ca, *fetch("api.test")
-    options = {"base": "devel", "env": {"TOKEN": value}}
+    # curl reads all its roots between connecting and its hello, which the gateway times.
+    options = {"base": "devel", "env": {"TOKEN": value, "VMM_DEADLINE_SCALE": "10"}}
     log = build(near, "app", *flags, *fetch("other.test"), status=125, **options)
     assert hello("api.test") in log and hint("other.test") in log
     assert [request.headers["authorization"] for request in world.requests] == [value]
