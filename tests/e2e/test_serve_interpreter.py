@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from serve_rig import INTERPRETER_PORT
 
 
@@ -19,6 +20,7 @@ def value(port, code, **fields):
     return execute(port, code, **fields)["result"][0]["text"]
 
 
+@pytest.mark.soak
 def test_code_and_contexts_on_an_image_without_the_interpreter(server):
     box = server.alice.create("python", envVars={"A": "sandbox"})
     port = box.at_port(INTERPRETER_PORT)

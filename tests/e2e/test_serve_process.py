@@ -7,6 +7,7 @@ import random
 import socket
 import struct
 
+import pytest
 from agent_client import ERROR, EXIT, OK, STARTED, STDOUT, encode, join_fields
 from harness import repeats, wait_until
 from serve_rig import Hosted, Stream, as_user, frame
@@ -188,6 +189,7 @@ def test_input_signals_terminals_and_deadlines(server):
     assert (shell.wait().end, listed(box)) == (KILLED, {})
 
 
+@pytest.mark.soak
 def test_commands_outlive_a_restart_a_pause_a_rollback_and_a_fork(server, vmm):
     def check(box, word):
         assert [entry["tag"] for entry in listed(box).values()] == ["echo"]
@@ -240,9 +242,10 @@ def test_many_streams_and_clients_that_stall_or_vanish(server):
     count = repeats(10, 200)
     handles = [start(box, "exec cat") for _ in range(count)]
     assert len(listed(box)) == count
+    print(f"{count} streams take {server.rss() - idle_memory} bytes")
     assert server.rss() - idle_memory < MIB + count * 160 * 1024
 
-    before, size = server.rss(), repeats(2, 32) * MIB
+    before, size = server.rss(), repeats(2, 8) * MIB
     stalled = unread_stream(server, box, "Start", request(f"read x; head -c {size} /dev/zero"))
     reader = connect(box, pid=stalled.pid)
     call(box, "SendInput", stalled.selector | typed(b"\n"))

@@ -158,7 +158,7 @@ static bool collect(struct listener *self, bool is_readable, struct buf *out, ui
 	*room_due = 0;
 	if (!self->is_closed && self->deadline && monotonic_ns() >= self->deadline)
 		close_with(self, 504, "context deadline exceeded");
-	if (!self->queue.len && !self->is_closed && !(*room_due = make_room(self)))
+	if (!self->full_since_ns && !self->is_closed && !(*room_due = make_room(self)))
 		pump(self, is_readable);
 	if (self->full_since_ns)
 		wake_others(self);
