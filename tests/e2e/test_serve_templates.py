@@ -388,6 +388,7 @@ def test_a_build(vmm):
         }
         assert "[2/4] COPY src/** app (cached)" in again.log()
         assert "120" not in again.log()
+        assert again.log()[-2:] == ["oops", reason["message"]]
         assert bob("GET", "/v2/templates/app")["defaultBuild"]["buildID"] == build.id
         assert {tag["buildID"] for tag in bob("GET", "/templates/app/tags")} == {build.id}
 

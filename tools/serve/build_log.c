@@ -74,10 +74,14 @@ struct reader {
 static void end_line(struct reader *reader)
 {
 	static const char failure[] = FAILURE_MARK "cannot "; /* it is logged as the reason */
+	struct slice line = buf_slice(&reader->line);
+	const uint8_t *mark =
+		line.len ? memmem(line.data, line.len, failure, strlen(failure)) : NULL;
 
-	if (reader->line.len && (reader->line.len < strlen(failure) ||
-				 memcmp(reader->line.data, failure, strlen(failure)) != 0))
-		build_log_add(reader->log, "info", buf_slice(&reader->line));
+	if (mark)
+		line.len = (size_t)(mark - line.data);
+	if (line.len)
+		build_log_add(reader->log, "info", line);
 	reader->line.len = 0;
 }
 
