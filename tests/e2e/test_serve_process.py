@@ -242,7 +242,6 @@ def test_many_streams_and_clients_that_stall_or_vanish(server):
     count = repeats(10, 200)
     handles = [start(box, "exec cat") for _ in range(count)]
     assert len(listed(box)) == count
-    print(f"{count} streams take {server.rss() - idle_memory} bytes")
     assert server.rss() - idle_memory < MIB + count * 160 * 1024
 
     before, size = server.rss(), repeats(2, 8) * MIB
