@@ -2,17 +2,20 @@
 
 import itertools
 import json
+from subprocess import PIPE, Popen
 
 from harness import PATIENCE
 from processes import read_until
 
 # One pixel.
-PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
+PNG += "DUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="
 
 
 class Mcp:
     def __init__(self, vmm, *options):
-        self.process = vmm.spawn("mcp", *options, stderr=None)
+        command = [*getattr(vmm, "prefix", ()), "vmm", "mcp", *options]
+        self.process = Popen(command, stdin=PIPE, stdout=PIPE, env=vmm.env)
         self.ids = itertools.count(1)
         self.unread = b""
 

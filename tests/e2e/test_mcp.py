@@ -116,7 +116,7 @@ def check_files(mcp):
         ("/bin/sh", "binary"),
         ("/dev/zero", "not a regular file"),
         ("d", "list_files"),
-        (__file__, "No such file"),
+        (__file__, "no such file"),
     ]:
         assert said in mcp("read_file", path=path, fails=True)
 
@@ -186,3 +186,12 @@ def test_python_keeps_its_variables_on_an_image_without_the_interpreter(vmm):
         assert "timed out" in mcp("run_python", code="while x: pass", timeout=1, fails=True)
         assert "NameError" in mcp("run_python", code="x += 1; y", fails=True)
         assert mcp("run_python", code="x") == "7\n"
+
+
+def test_a_fork_keeps_the_rules_and_the_model_hears_what_they_denied(near):
+    with Mcp(near, "--allow", "allowed.test", "probe") as mcp:
+        mcp("fork")
+        script = "getent hosts allowed.test other.test"
+        said = mcp.sh(script, sandbox="fork-1", fails=True)
+        assert " allowed.test\n" in said and "denied allowed.test" not in said
+        assert "only the user can allow it, with --allow other.test]" in said
