@@ -89,6 +89,7 @@ int reply_stream(struct exchange *exchange, unsigned status, const char *type, u
 {
 	_Static_assert(LENGTH_UNKNOWN == MHD_SIZE_UNKNOWN, "passed on as it is");
 	exchange->produce = produce;
+	exchange->produced.len = 0; /* an earlier refusal was built there */
 	return set_response(exchange, status, type,
 			    MHD_create_response_from_callback(length, STREAM_BLOCK_BYTES,
 							      read_produced, exchange, NULL));
