@@ -1,4 +1,6 @@
 /* A key's templates and their tags. */
+#include <strings.h>
+
 #include "tools/serve/router.h"
 #include "tools/serve/sandbox_json.h"
 #include "tools/serve/shape.h"
@@ -115,6 +117,51 @@ static int get_template(struct exchange *exchange)
 	struct version *newest = template_find(exchange, exchange->parameter[0], &label);
 
 	return newest ? reply_json(exchange, 200, template_json(newest)) : -ECANCELED;
+}
+
+/* Whether a list with commas has `word`. */
+static bool lists(const char *list, const char *word)
+{
+	for (size_t len; *list; list += len + !!list[len])
+		if ((len = strcspn(list, ",")) == strlen(word) && !strncasecmp(list, word, len))
+			return true;
+	return false;
+}
+
+static json_t *describe_build(struct exchange *exchange, struct version *version)
+{
+	const char *statuses = exchange_query(exchange, "statuses");
+	const char *wanted_tags = exchange_query(exchange, "tags");
+	struct label label;
+
+	if (!label_parse(exchange->tenant, exchange->parameter[0], &label) ||
+	    !version_is_of(version, label.name) ||
+	    (statuses && !lists(statuses, version_state_names[version->state])))
+		return NULL;
+
+	json_auto_t *tags = template_tag_list(version_tags(version));
+	json_auto_t *entry = build_json(version);
+	bool is_wanted = !wanted_tags;
+
+	for (size_t i = 0; !is_wanted && i < json_array_size(tags); i++)
+		is_wanted = lists(wanted_tags, json_string_value(json_array_get(tags, i)));
+	return is_wanted && !json_object_set(entry, "tags", tags) ? json_incref(entry) : NULL;
+}
+
+static bool has_template(struct exchange *exchange)
+{
+	LOCKED_SHELF(shelf, exchange);
+	struct label label;
+
+	return template_find(exchange, exchange->parameter[0], &label);
+}
+
+static int list_builds(struct exchange *exchange)
+{
+	return has_template(exchange)
+		       ? reply_page(exchange, (const char *const[]){"statuses", "tags"},
+				    describe_build)
+		       : -ECANCELED;
 }
 
 /* One that has only failed does not exist, so that a caller who asks first builds it again. */
@@ -257,6 +304,7 @@ const struct route template_routes[] = {
 	{"GET", "/templates/aliases/{}", .handle = get_alias, .begin = shelf_begin},
 	{"POST", "/templates/tags", .handle = assign_tags, .begin = shelf_begin},
 	{"DELETE", "/templates/tags", .handle = remove_tags, .begin = shelf_begin},
+	{"GET", "/templates/{}/builds", .handle = list_builds, .begin = shelf_begin},
 	{"GET", "/templates/{}/tags", .handle = list_tags, .begin = shelf_begin},
 	{"GET", "/templates/{}", .handle = get_template, .begin = shelf_begin},
 	{"GET", "/v2/templates/{}", .handle = get_template, .begin = shelf_begin},
