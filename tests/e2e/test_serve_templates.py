@@ -128,6 +128,11 @@ def test_bad_requests_to_build_are_refused(own_store):
         alice("GET", f"{build.path}/status", status=404)
         assert len(list(server.folder.glob("versions/*"))) == 64
 
+        Build(alice, "last")
+        page = alice.request("GET", "/v2/templates?limit=1")
+        rest = alice("GET", f"/v2/templates?nextToken={page.headers['X-Next-Token']}")
+        assert [entry["names"] for entry in page.json + rest] == [["last"], ["other"]]
+
 
 @native
 def test_a_key_cannot_reach_anothers_build(own_store):

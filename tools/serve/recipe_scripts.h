@@ -10,12 +10,17 @@
 	"VMM_PATH=$PATH exec $shell -l -c '[ \"$PATH\" = \"$VMM_PATH\" ] || "                      \
 	"PATH=$VMM_PATH:$PATH; unset VMM_PATH; '\"$1\""
 
-/* NAME. Busybox's adduser comes last, since it reads the options of Debian's differently. */
+/* NAME. Small images have no useradd. */
 #define SCRIPT_ADD_USER                                                                            \
-	"PATH=$PATH:/usr/sbin:/sbin\n"                                                             \
+	"set -e; PATH=$PATH:/usr/sbin:/sbin; id=1000\n"                                            \
 	"while IFS=: read -r name _; do [ \"$name\" != \"$1\" ] || exit 0; done </etc/passwd\n"    \
-	"if command -v useradd >/dev/null; then useradd -m -- \"$1\"; else adduser -D -- \"$1\"; " \
-	"fi"
+	"if command -v useradd >/dev/null; then exec useradd -m -- \"$1\"; fi\n"                   \
+	"case $1 in .* | *[!A-Za-z0-9._-]*) echo 'that is no name for a user' >&2; exit 1 ;; "     \
+	"esac\n"                                                                                   \
+	"while grep -qs \":$id:\" /etc/passwd /etc/group; do id=$((id + 1)); done\n"               \
+	"echo \"$1:x:$id:$id::/home/$1:/bin/sh\" >>/etc/passwd\n"                                  \
+	"echo \"$1:x:$id:\" >>/etc/group\n"                                                        \
+	"mkdir -p \"/home/$1\"; chown $id:$id \"/home/$1\""
 
 #define COPY_STAGE "/.vmm-copy"
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "tools/serve/query.h"
 
@@ -10,9 +11,11 @@
 int reply_page(struct exchange *exchange, const char *const filters[2], describe_fn *describe)
 {
 	struct shelf *shelf = exchange->state;
-	uint64_t limit = MAX_PAGE, before_ns = UINT64_MAX;
+	const char *given = exchange_query(exchange, "nextToken");
+	/* It has more digits than a count may. */
+	uint64_t before_ns = given ? strtoull(given, NULL, 10) : UINT64_MAX, limit = MAX_PAGE;
 	const struct query_parameter known[] = {{"limit", &limit},
-						{"nextToken", &before_ns},
+						{"nextToken", NULL},
 						{filters[0], NULL},
 						{filters[1], NULL},
 						{0}};
@@ -20,6 +23,8 @@ int reply_page(struct exchange *exchange, const char *const filters[2], describe
 
 	if (rc || !limit)
 		return rc ? rc : refuse(exchange, 400, "'limit' cannot be 0");
+	if (!before_ns)
+		return refuse(exchange, 400, "'%.100s' is no value for nextToken", given);
 
 	SCOPED_LOCK(&shelf->lock);
 	json_t *entries = json_array();
