@@ -6,6 +6,7 @@ import subprocess
 import pytest
 from harness import wait_until
 from mcp_rig import PNG, Mcp
+from mock_namespaces import DNS_V4
 from processes import wait_until_all_end
 from sdk_rig import LAB_PATIENCE, ROOT, sdk_path
 
@@ -189,7 +190,7 @@ def test_python_keeps_its_variables_on_an_image_without_the_interpreter(vmm):
 
 
 def test_a_fork_keeps_the_rules_and_the_model_hears_what_they_denied(near):
-    with Mcp(near, "--allow", "allowed.test", "probe") as mcp:
+    with Mcp(near, "--dns", DNS_V4, "--allow", "allowed.test", "probe") as mcp:
         mcp("fork")
         script = "getent hosts allowed.test other.test"
         said = mcp.sh(script, sandbox="fork-1", fails=True)
