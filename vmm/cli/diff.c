@@ -1,7 +1,18 @@
 #include <stdio.h>
+#include <string.h>
 
 #include "vmm/cli/catalog.h"
 #include "vmm/client/diff.h"
+
+/* Each change has its whole path, so a deep tree takes far more room here than in its scan. */
+#define MAX_JSON_BYTES (512 * MIB)
+/* About what a change takes besides that. */
+#define CHANGE_BYTES 512
+
+struct changes {
+	json_t *array; /* NULL when they are printed as they come */
+	uint64_t bytes;
+};
 
 /* A snapshot's newest writes may be only in its guest's cache, so that guest has to list them. */
 static int scan_snapshot(struct sandbox *like, const char *name, struct diff_scan *scan,
@@ -38,11 +49,16 @@ static int scan_sandbox(struct sandbox sandbox, bool may_resume, struct diff_sca
 	return diff_scan(&dialer, scan, err);
 }
 
-static void print_change(void *array, enum diff_kind kind, const char *path,
+static void print_change(void *context, enum diff_kind kind, const char *path,
 			 enum agent_file_type type)
 {
-	if (array) {
-		json_array_append_new(array,
+	struct changes *changes = context;
+
+	if (changes->array) {
+		if (changes->bytes > MAX_JSON_BYTES)
+			return;
+		changes->bytes += strlen(path) + CHANGE_BYTES;
+		json_array_append_new(changes->array,
 				      json_pack("{s:s, s:o, s:s}", "change", diff_kind_name(kind),
 						"path", json_text(slice_of_str(path)), "type",
 						diff_type_name(type)));
@@ -56,7 +72,7 @@ static void print_change(void *array, enum diff_kind kind, const char *path,
 static int diff(struct client *client, const struct arguments *arguments, struct err *err)
 {
 	const char *snapshot = arguments->operands.word[1];
-	json_t *array = arguments->json ? json_array() : NULL;
+	struct changes changes = {.array = arguments->json ? json_array() : NULL};
 	struct diff_scan before = {0}, after = {0};
 	struct sandbox sandbox;
 	int rc = sandbox_find(client, arguments->operands.word[0], &sandbox, err);
@@ -67,11 +83,14 @@ static int diff(struct client *client, const struct arguments *arguments, struct
 		rc = scan_sandbox(sandbox, !arguments->no_resume, &after, err);
 	if (!rc)
 		rc = scan_snapshot(&sandbox, snapshot, &before, err);
-	if (!rc && (rc = diff_compare(&before, &after, print_change, array)))
+	if (!rc && (rc = diff_compare(&before, &after, print_change, &changes)))
 		err_sys(err, rc, "cannot compare the two");
-	if (!rc && array)
-		rc = print_json(json_incref(array), err);
-	json_decref(array);
+	if (!rc && changes.bytes > MAX_JSON_BYTES)
+		rc = err_set(err, EFBIG,
+			     "the changes are too many for JSON (vmm diff lists them as text)");
+	if (!rc && changes.array)
+		rc = print_json(json_incref(changes.array), err);
+	json_decref(changes.array);
 	diff_scan_free(&before);
 	diff_scan_free(&after);
 	return rc;
