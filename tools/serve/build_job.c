@@ -64,7 +64,8 @@ static int add_machine(struct build_job *job, const struct manifest *base,
 	words_add_texts(arguments, &server->limits);
 	words_add_texts(arguments, &server->machine);
 	egress_build_words(server, arguments);
-	return *disk > server->max_disk ? -EFBIG : 0;
+	/* Left to itself, vmm makes each generation's disk larger than the last. */
+	return max_u64(*disk, manifest_bytes(base, SPACE_DISK)) > server->max_disk ? -EFBIG : 0;
 }
 
 static int run_steps(struct build_job *job, uint64_t *disk, struct err *err)

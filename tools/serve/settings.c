@@ -169,6 +169,11 @@ int settings_parse(int argc, char **argv, struct settings *settings, struct err 
 		return err_set(err, EINVAL, "--tls-cert and --tls-key go together");
 	if (!settings->listen && !settings->print_env)
 		settings->listen = DEFAULT_LISTEN;
+	/* Or a sandbox that asks for nothing would get more than one may ask for. */
+	if (!server->memory && server->max_memory < DEFAULT_MEMORY)
+		server->memory = server->max_memory;
+	if (!server->disk && server->max_disk < DEFAULT_DISK)
+		server->disk = server->max_disk;
 	server->max_cpus = max_u64(server->max_cpus, server->cpus);
 	server->max_memory = max_u64(server->max_memory, server->memory);
 	server->max_disk = max_u64(server->max_disk, server->disk);
