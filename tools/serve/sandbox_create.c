@@ -98,6 +98,9 @@ static int start(struct exchange *exchange, json_t *record, struct source *sourc
 		json_object_update_missing(variables, source->variables);
 	else if (source->variables)
 		json_object_set(record, "envVars", source->variables);
+	/* Again, or they could grow with each snapshot until the record had no room to change. */
+	if (source->variables && check_size(exchange, record, "envVars", MAX_VARIABLES_BYTES))
+		return -ECANCELED;
 	if ((rc = capacity_reserve(exchange->server, exchange->tenant, &room, &err)) ||
 	    (rc = lifecycle_create(exchange->server, &room, record, &options, source->from,
 				   &exchange->sandbox, &err)))
