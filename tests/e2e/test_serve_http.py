@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import resource
 import select
 import ssl
 
@@ -233,3 +234,12 @@ def test_tls(tmp_path):
     listen = "serve", "--listen", "127.0.0.1:0"
     assert "go together" in server.vmm.fails(*listen, *options[:2])
     assert "must be PEM" in server.vmm.fails(*listen, *options[:3], certificate.path)
+
+
+def test_idle_connections_make_room_for_new_ones(server):
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    with contextlib.ExitStack() as stack:
+        for _ in range(4200):
+            connection = stack.enter_context(contextlib.closing(server.connect()))
+            connection.request("GET", "/v2/sandboxes", headers={"X-API-Key": KEYS["alice"]})
+            assert connection.getresponse().read() == b"[]"

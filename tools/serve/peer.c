@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "tools/serve/http.h"
 #include "tools/serve/thread.h"
 #include "vmm/base/deadline.h"
 #include "vmm/base/fd.h"
@@ -18,6 +19,7 @@
 /* A host that has vanished, or a client that has read nothing, is dropped after this long. */
 #define STALL_MS 600000
 #define PROBE_AFTER_S 60
+#define CROWDED (MAX_CONNECTIONS * 3 / 4)
 
 static const uint64_t patience_ms[] = {
 	[PATIENCE_HEAD] = 10000,
@@ -110,6 +112,19 @@ static void set_option(int socket, int level, int name, int value)
 	setsockopt(socket, level, name, &value, sizeof(value));
 }
 
+/* Idle connections count against no quota, so they must not keep new ones out. */
+static void close_longest_idle(void)
+{
+	struct peer *peer, *longest = NULL;
+
+	LIST_FOREACH (peer, &peers.all, links)
+		if (peer->patience == PATIENCE_IDLE &&
+		    (!longest || peer->deadline < longest->deadline))
+			longest = peer;
+	if (longest)
+		expire(longest);
+}
+
 struct peer *peer_add(int socket, void *tls)
 {
 	struct peer *peer = malloc(sizeof(*peer));
@@ -124,6 +139,8 @@ struct peer *peer_add(int socket, void *tls)
 
 	SCOPED_LOCK(&peers.lock);
 
+	if (peers.count >= CROWDED)
+		close_longest_idle();
 	LIST_INSERT_HEAD(&peers.all, peer, links);
 	peers.count++;
 	return peer;

@@ -87,7 +87,8 @@ static int read_parameter(void *context, const char *name, const char *value)
 	struct filter *filter = context;
 	int rc = 0;
 
-	if (!strcmp(name, "state"))
+	/* The old route has no pages, so it lists only the running, which are few. */
+	if (!strcmp(name, "state") && is_v2(filter->exchange))
 		rc = read_states(filter, value);
 	else if (!strcmp(name, "metadata"))
 		rc = read_metadata(filter, value);

@@ -133,10 +133,14 @@ static int pause_sandbox(struct exchange *exchange)
 
 static void note_child(void *results, struct hosted *child, const struct err *failure)
 {
-	json_array_append_new(results,
-			      child ? json_pack("{s:o}", "sandbox", sandbox_json(child))
-				    : json_pack("{s:{s:i, s:o}}", "error", "code", 500, "message",
-						json_text(slice_of_str(failure->text))));
+	/* It may name the host's files. */
+	if (!child)
+		err_report(failure);
+	json_array_append_new(
+		results,
+		child ? json_pack("{s:o}", "sandbox", sandbox_json(child))
+		      : json_pack("{s:{s:i, s:s}}", "error", "code", 500, "message",
+				  "the fork did not start (the server's log has the cause)"));
 }
 
 static int fork_sandbox(struct exchange *exchange)
