@@ -8,8 +8,8 @@ from sdk_rig import LAB_PATIENCE, ROOT, sdk_path
 
 pytestmark = pytest.mark.native
 
-# For these slow ones, the async SDK sends just what the sync one does.
-LEFT_TO_SYNC = repeats("templates figures git", "")
+# Left to `make soak`: slow in the guest, and on the wire no different from what remains.
+OMITTED = {"sync": repeats("figures git", ""), "async": repeats("figures git templates", "")}
 
 
 def run_scenarios(server, command, **variables):
@@ -31,9 +31,7 @@ def run_scenarios(server, command, **variables):
 @pytest.mark.parametrize("flavour", ["sync", "async"])
 def test_the_python_sdks(sdk_server, flavour):
     command = [sdk_path("python") / "bin/python", "-B", ROOT / "tests/sdk/scenarios.py"]
-    run_scenarios(
-        sdk_server, command, SDK_FLAVOUR=flavour, SDK_OMIT=LEFT_TO_SYNC * (flavour == "async")
-    )
+    run_scenarios(sdk_server, command, SDK_FLAVOUR=flavour, SDK_OMIT=OMITTED[flavour])
 
 
 def test_the_javascript_sdks(sdk_server):
