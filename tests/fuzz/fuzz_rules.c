@@ -74,13 +74,10 @@ void fuzz_one(struct slice input)
 
 void fuzz_seeds(void)
 {
-	static const char *const rules[] = {"*.Example.test.:80,8000-8100",
-					    "udp://a.test",
-					    "public",
-					    "remote@10.0.0.0/8:22",
-					    "169.254.169.254",
-					    "[2001:db8::/32]:443",
-					    "tcp://[64:ff9b::]/96:1"};
+	static const char *const rules[] = {
+		"*.Example.test.:80,8000-8100", "udp://a.test",    "public",
+		"remote@10.0.0.0/8:22",         "169.254.169.254", "[2001:db8::/32]:443",
+		"tcp://[64:ff9b::]/96:1"};
 	struct buf seed = {0};
 
 	for (size_t i = 0; i < ARRAY_LEN(rules); i++) {
