@@ -91,7 +91,8 @@ def test_a_request_beats_the_image_which_beats_the_default(store, tmp_path):
 
     store("snapshot", sandbox, "saved")
     assert store.text("run", "--name", "audited", "saved") == "entry"
-    assert trail(store, "audited", "exec")[0]["argv"] == ["env", "C=entry", "sh", "-c", "echo $C"]
+    (event,) = trail(store, "audited", "exec")
+    assert (event["argv"], event["user"]) == (["env", "C=entry", "sh", "-c", "echo $C"], "ada")
     assert run(store, "app", "echo $C $A") == "entry image"
     assert store.text("run", "--entrypoint", "pwd", "app") == "/srv/app"
     assert run(store, "app", "echo ${C-cleared}", "--entrypoint", "") == "cleared"

@@ -201,6 +201,15 @@ static void log_result(void *context, struct link *link, const struct frame *las
 	audit_members(context, "result", &result);
 }
 
+static const char *default_user(const struct audit *audit)
+{
+	struct fields config = {0};
+
+	if (audit->image_config)
+		config.all = buf_slice(audit->image_config);
+	return get_str_or(&config, CONFIG_USER, "user");
+}
+
 void audit_request(struct audit *audit, struct link *link)
 {
 	struct frame request = link_request(link);
@@ -221,7 +230,7 @@ void audit_request(struct audit *audit, struct link *link)
 	if (request.type != AGENT_ATTACH && request.type != AGENT_SIGNAL &&
 	    request.type != AGENT_INPUT &&
 	    !has_field(&(struct fields){request.payload, false}, TAG_USER))
-		member_text_or_null(&out.members, "user", "user");
+		member_text_or_null(&out.members, "user", default_user(audit));
 	if (out.cut_bytes)
 		member_count(&out.members, "cut_bytes", out.cut_bytes);
 	audit_members(audit, event, &out.members);

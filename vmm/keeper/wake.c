@@ -205,6 +205,7 @@ static int begin_audit(struct keeper *keeper, struct err *err)
 	if (rc || keeper->launch->is_internal)
 		return rc;
 	keeper->audit.enabled = true;
+	keeper->audit.image_config = &keeper->chain.head.config;
 	member_text_or_null(&details, "name", record->name);
 	member_text_or_null(&details, "from", record->from);
 	member_raw(&details, "jail", "{");
