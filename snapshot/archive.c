@@ -38,8 +38,9 @@ static void pack(struct content *packed, const struct content *content)
 		struct layer layer = {new_id(), extents_data_pages(map)};
 		uint64_t stored = 0;
 
-		for (const struct extent *extent = map->extent; extent < map->extent + map->count;
-		     extent++) {
+		for (size_t i = 0; i < map->count; i++) {
+			const struct extent *extent = &map->extent[i];
+
 			if (extent_has_data(extent))
 				content_append(packed, space, extent->count, layer, stored);
 			else

@@ -27,8 +27,9 @@ bool content_is_scattered(const struct content *content)
 	const struct extent_map *map = &content->map[SPACE_MEMORY];
 	uint64_t pieces = 0, fixable = 0;
 
-	for (const struct extent *extent = map->extent; extent < map->extent + map->count;
-	     extent++) {
+	for (size_t i = 0; i < map->count; i++) {
+		const struct extent *extent = &map->extent[i];
+
 		if (!extent_has_data(extent))
 			continue;
 		pieces += extent->count < RESTORE_SHORTEST_MAPPING ? extent->count : 1;
