@@ -46,6 +46,12 @@ def small_sandbox(vmm):
 
 
 @pytest.fixture
+def warm_image():
+    """Its boot is slow, so its tests all go to one worker."""
+    return "interpreter"
+
+
+@pytest.fixture
 def own_store(tmp_path):
     """A store for one test to damage or inspect, with the image `static`."""
     own = Vmm(tmp_path / "store")

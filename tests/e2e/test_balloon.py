@@ -27,7 +27,7 @@ def resident_bytes(pid):
     return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
-@pytest.mark.parametrize("origin", ["created", "forked"])
+@pytest.mark.parametrize("origin", repeats(["forked"], ["created", "forked"]))
 def test_freed_memory_returns_to_the_host_and_leaves_snapshots(vmm, origin):
     sandbox = vmm.text("create", "--mem", MEMORY, "busybox")
     vmm.sh(sandbox, FILL)

@@ -42,6 +42,7 @@ def test_a_run_that_fails_is_not_reported_as_a_figure(vmm):
     assert "nonsense" in vmm.fails("bench", "nonsense")
 
 
+@pytest.mark.soak
 def test_the_network_is_measured_through_the_gateway(vmm):
     vmm("run", "python", "--", "true")
     (result,) = vmm.json("bench", "net", "--size", "1M", "-n", "1", "--json")["results"]
@@ -51,6 +52,7 @@ def test_the_network_is_measured_through_the_gateway(vmm):
     assert vmm.json("ls", "--json") == []
 
 
+@pytest.mark.soak
 def test_each_kind_of_figure_has_its_unit(vmm, tmp_path):
     scenarios = "pool exec crowd first-checkpoint live disk vsock"
     options = "--image busybox -n 1 --at-once 2 --live 3 --size 1M --workload true,python --json"

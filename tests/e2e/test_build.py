@@ -183,6 +183,7 @@ def test_other_machines_are_warmed_too_and_readiness_has_a_deadline(store):
     assert "not ready within 2s" in failure and "not yet" in failure
 
 
+@pytest.mark.soak
 def test_a_step_reaches_only_what_is_allowed_and_leaves_no_secret(store, world, tmp_path):
     def fetch(host):
         return "--run", f'curl -sS -H "Authorization: $TOKEN" https://{host}'

@@ -1,7 +1,7 @@
 """The guest's eth0 in a sandbox with no rules, where the card itself answers."""
 
 import pytest
-from harness import KERNELS
+from harness import KERNELS, repeats
 
 PROBE = """
 import errno, socket
@@ -22,7 +22,7 @@ except socket.gaierror as error:
 """
 
 
-@pytest.mark.parametrize("kernel", ["kernel-lean", "kernel-stock"])
+@pytest.mark.parametrize("kernel", repeats(["kernel-lean"], ["kernel-lean", "kernel-stock"]))
 def test_the_card_is_up_and_silent_and_refuses_everything(vmm, kernel):
     sandbox = vmm.text("create", "--kernel", KERNELS / kernel, "python")
     script = "cd /sys/class/net/eth0; cat carrier statistics/tx_packets /etc/resolv.conf"

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import pytest
 from harness import repeats, wait_until
 
 
@@ -11,6 +12,7 @@ def layers_open_in(vmm, sandbox):
     return sum("/layers/" in os.readlink(path) for path in descriptors.iterdir())
 
 
+@pytest.mark.soak
 def test_a_deep_chain_is_compacted_and_flushed_and_keeps_every_level(vmm, small_sandbox):
     depth = repeats(40, 300)
     for level in range(depth):

@@ -36,6 +36,7 @@ def test_a_disk_grows_live_and_stays_grown(vmm):
     assert free_mib(vmm, vmm.text("create", "--disk", "2G", "small")) > 1800
 
 
+@pytest.mark.soak
 def test_a_growth_that_the_guest_refuses_is_asked_for_again(vmm):
     sandbox = vmm.text("create", "--disk", "1G", "busybox")
     vmm.sh(sandbox, "mv /dev/vda /dev/away", "--user", "root")

@@ -9,17 +9,17 @@ DRAW = "print(random.random(), numpy.random.random())"
 
 
 @pytest.fixture
-def warm(vmm):
-    return vmm.text("create", "interpreter")
+def warm(vmm, warm_image):
+    return vmm.text("create", warm_image)
 
 
 def py(vmm, sandbox, code, *flags, **options):
     return vmm.text("exec", *flags, sandbox, "--", "py", code, **options)
 
 
-def test_the_template_is_warm_and_unused(vmm):
+def test_the_template_is_warm_and_unused(vmm, warm_image):
     code = "import sys; 'numpy' in sys.modules, 'value' in dir()"
-    lines = vmm.text("run", "interpreter", "--", "py", "--json", code).splitlines()
+    lines = vmm.text("run", warm_image, "--", "py", "--json", code).splitlines()
     count, result = map(json.loads, lines)
     assert (count["execution_count"], result["text"]) == (1, "(True, False)")
 

@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+import pytest
 from agent_client import Agent
 from harness import PATIENCE, SOAK, repeats, wait_until
 from jail_tools import (
@@ -72,6 +73,7 @@ def test_a_fork_bomb_is_held(vmm):
     pair.assert_reported("pids")
 
 
+@pytest.mark.soak
 def test_a_fork_bomb_that_lifts_its_limit_is_held_by_the_machine(vmm):
     pair = Pair(vmm, "--pids", 20)
     bomb = """echo max >/sys/fs/cgroup/commands/pids.max

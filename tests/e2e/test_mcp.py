@@ -189,6 +189,7 @@ def test_python_keeps_its_variables_on_an_image_without_the_interpreter(vmm):
         assert mcp("run_python", code="x") == "7\n"
 
 
+@pytest.mark.soak
 def test_a_fork_keeps_the_rules_and_the_model_hears_what_they_denied(near):
     with Mcp(near, "--dns", DNS_V4, "--allow", "allowed.test", "probe") as mcp:
         mcp("fork")

@@ -185,6 +185,7 @@ def test_closed_connections_leave_nothing_behind(near, world):
     assert peak_bytes(gateway) - memory < MIB
 
 
+@pytest.mark.soak
 def test_floods_stop_at_the_limits_with_flat_memory(near, world):
     world.zone.unanswered.add("*.slow.allowed.test")
     guest = Guest.start(near, *allow("*.allowed.test", FIRST_V4))

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from harness import repeats
 from mock_mirrors import debian_archive, git_repository, python_index
 from mock_namespaces import FIRST_V4, FIRST_V6, SECOND_V4
 from network_tools import GUEST_CA, Guest, allow, hint
@@ -22,7 +23,7 @@ SCRIPTS = {
 }
 
 
-@pytest.mark.parametrize("program", SCRIPTS)
+@pytest.mark.parametrize("program", repeats([name for name in SCRIPTS if name != "pip"], SCRIPTS))
 def test_a_program_reaches_only_the_allowed_mirror(near, world, program):
     world.files = {"/greeting": b"from curl"} | git_repository() | python_index() | debian_archive()
     guest = Guest.start(near, *allow("allowed.test"))

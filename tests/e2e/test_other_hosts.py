@@ -7,6 +7,7 @@ from own_lab import in_lab
 pytestmark = pytest.mark.native
 
 
+@pytest.mark.soak
 def test_a_host_without_rdrand_root_or_io_uring(tmp_path):
     """One test, because starting the lab and booting are most of its cost."""
     script = f"""

@@ -76,6 +76,7 @@ def check_package(package, version):
         call("lintian", "--fail-on=error,warning", package)
 
 
+@pytest.mark.soak
 def test_an_ordinary_user_runs_what_was_installed(tmp_path):
     """One test, because building, starting the lab and booting are most of its cost."""
     clone, job, prefix = clone_source(tmp_path), tmp_path / "job", tmp_path / "prefix"

@@ -238,6 +238,7 @@ def example(vmm, monkeypatch, capsys, tmp_path):
     return run
 
 
+@pytest.mark.usefixtures("warm_image")
 def test_the_code_interpreter_example(example, tmp_path):
     # In the lab, importing matplotlib takes over a minute.
     said = example("code_interpreter.py", *repeats(["--no-plot"], []))

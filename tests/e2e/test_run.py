@@ -5,6 +5,7 @@ import os
 import random
 import threading
 
+import pytest
 from harness import IN_LAB, PATIENCE, repeats
 from processes import read_until, wait_until_all_end
 
@@ -45,27 +46,28 @@ def test_an_image_without_a_shell_says_that_it_is_not_found(vmm):
     assert b"sh" in line and (b"not found" in line or b"No such file" in line)
 
 
-def test_twenty_clones_run_at_once_and_share_no_files_or_randomness(vmm):
+def test_clones_run_at_once_and_share_no_files_or_randomness(vmm):
     script = (
         "head -c 16 /dev/urandom | md5sum; cat /proc/sys/kernel/random/boot_id; hostname; "
         "touch /tmp/mark-$(hostname); sync"
     )
-    starting = [vmm.spawn("create", "busybox") for _ in range(20)]
+    count = repeats(6, 20)
+    starting = [vmm.spawn("create", "busybox") for _ in range(count)]
     clones = [start.communicate(timeout=PATIENCE)[0].decode().strip() for start in starting]
-    assert [row["state"] for row in vmm.json("ls", "--json")] == ["running"] * 20
+    assert [row["state"] for row in vmm.json("ls", "--json")] == ["running"] * count
     answers = [vmm.sh(clone, script).splitlines() for clone in clones]
-    assert [len(set(column)) for column in zip(*answers, strict=True)] == [20, 20, 20]
+    assert [len(set(column)) for column in zip(*answers, strict=True)] == [count] * 3
     for clone, (_, _, hostname) in zip(clones, answers, strict=True):
         assert vmm.text("exec", clone, "--", "ls", "/tmp") == f"mark-{hostname}"
 
 
-def test_256_mib_piped_in_and_out_is_unchanged(vmm):
+def test_what_is_piped_in_and_out_is_unchanged(vmm):
     block = random.Random(0).randbytes(MIB)
     sent, received = hashlib.md5(), hashlib.md5()
 
     def feed(pipe):
         with pipe:
-            for number in range(256):
+            for number in range(repeats(24, 256)):
                 data = number.to_bytes(8, "little") + block[8:]
                 sent.update(data)
                 pipe.write(data)
@@ -92,6 +94,7 @@ def test_both_vcpus_run_after_a_restore(vmm):
     assert output.split() == ["0", "1"]
 
 
+@pytest.mark.soak
 def test_memory_above_the_hole_is_there_and_survives_a_restore(vmm):
     sandbox = vmm.text("create", "--mem", f"{repeats(4, 64)}G", "busybox")
     ranges = vmm.sh(sandbox, "grep 'System RAM' /proc/iomem", "-u", "root")

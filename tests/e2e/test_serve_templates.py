@@ -344,6 +344,7 @@ def test_snapshots(vmm):
         assert output == b"1 new later\n"
 
 
+@pytest.mark.soak
 def test_a_build(vmm):
     tree = tar_of(
         file("src/.it's hidden", b"one"),

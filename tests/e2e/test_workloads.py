@@ -66,6 +66,7 @@ def test_gcc_git_node_and_sudo(store, tmp_path):
     assert lines_of("scoped") == ["0", *["sudo: a password is required"] * 4]
 
 
+@pytest.mark.soak
 def test_the_containers_kernel_runs_a_container(store, tmp_path):
     subprocess.run([SOURCE / "kernel-config/build-lean", tmp_path, "containers"], check=True)
     shutil.copy(SOURCE / "tests/guests/container", tmp_path)
