@@ -20,7 +20,7 @@ struct audit {
 	struct trail trail;
 	struct counters *counters;
 	const struct buf *image_config; /* names the default user; may be NULL */
-	bool enabled; /* not for the sandboxes that vmm starts for its own use */
+	bool enabled;                   /* not for the sandboxes that vmm starts for its own use */
 	uint64_t unreported_drops;
 	/* Events that a guest can cause at will are limited: in each window, and in each file. */
 	uint64_t window_ends;
