@@ -1,5 +1,7 @@
 """`vmm update --disk`, and `--disk` on a snapshot."""
 
+import pytest
+
 MIB = 1 << 20
 
 
