@@ -29,7 +29,7 @@ struct hosted {
 	_Atomic uint64_t ends_ns;
 	_Atomic uint64_t expires_ns;      /* if it is paused; UINT64_MAX for never */
 	_Atomic uint64_t spared_until_ns; /* the timer leaves it alone till then */
-	_Atomic bool is_paused, is_ending, is_gone;
+	_Atomic bool is_paused, is_pausing, is_ending, is_gone;
 	_Atomic bool is_reserved; /* a reservation still counts for it */
 	_Atomic unsigned references;
 };

@@ -190,17 +190,28 @@ int lifecycle_resume(struct hosted *sandbox, uint64_t seconds, struct err *err)
 	return (rc = set_timeout(sandbox, seconds, err)) ? rc : 1;
 }
 
+static int pause_keeper(struct hosted *sandbox, struct err *err)
+{
+	struct sandbox handle = hosted_handle(sandbox);
+
+	sandbox->is_pausing = true;
+
+	int rc = sandbox_pause(&handle, err);
+
+	sandbox->is_pausing = false;
+	return rc;
+}
+
 /* Hold `turn`. */
 static int pause_now(struct hosted *sandbox, struct err *err)
 {
-	struct sandbox handle = hosted_handle(sandbox);
 	int rc = set_keeper_ttl(sandbox, 0, err);
 
 	if (rc == -EHOSTDOWN) {
 		sandbox->is_paused = true;
 		return err_set(err, EEXIST, "sandbox %s is paused already", sandbox->id);
 	}
-	if (!rc && (rc = sandbox_pause(&handle, err))) {
+	if (!rc && (rc = pause_keeper(sandbox, err))) {
 		uint64_t ends_ns = sandbox->ends_ns,
 			 left_ns = ends_ns - min_u64(ends_ns, after_seconds(0));
 		struct err ignored;
@@ -280,6 +291,12 @@ static int resume_on_traffic(struct hosted *sandbox, struct err *err)
 
 int hosted_dial(struct hosted *sandbox, struct err *err)
 {
+	/* A keeper that is pausing still takes connections, and then fails them. */
+	if (sandbox->is_pausing) {
+		pthread_mutex_lock(&sandbox->turn);
+		pthread_mutex_unlock(&sandbox->turn);
+	}
+
 	struct sandbox handle = hosted_handle(sandbox);
 	int fd = sandbox_dial(&handle, err);
 

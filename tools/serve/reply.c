@@ -186,6 +186,7 @@ unsigned status_of_errno(int rc)
 	case EAGAIN:
 		return MHD_HTTP_TOO_MANY_REQUESTS;
 	case EHOSTDOWN:
+	case ESHUTDOWN:
 		return MHD_HTTP_BAD_GATEWAY;
 	case ETIMEDOUT:
 		return MHD_HTTP_GATEWAY_TIMEOUT;
