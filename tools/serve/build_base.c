@@ -1,11 +1,10 @@
 /* What a build starts from: the operator's image, a template, or a registry's image. */
 #include <fcntl.h>
-#include <nettle/base16.h>
-#include <nettle/sha2.h>
 #include <stdio.h>
 #include <strings.h>
 
 #include "tools/serve/build_job.h"
+#include "tools/serve/fingerprint.h"
 #include "tools/serve/reply.h"
 #include "tools/serve/shape.h"
 #include "vmm/base/fd.h"
@@ -83,16 +82,8 @@ int build_base_choose(struct exchange *exchange, struct build_job *job)
 
 void build_base_name(const struct build_job *job, char name[NAME_BYTES])
 {
-	uint8_t digest[16];
-	char digits[2 * sizeof(digest) + 1] = {0};
-	struct sha256_ctx hash;
-
-	sha256_init(&hash);
-	sha256_update(&hash, strlen(job->reference), (const uint8_t *)job->reference);
-	sha256_digest(&hash, sizeof(digest), digest);
-	base16_encode_update(digits, sizeof(digest), digest);
 	snprintf(name, NAME_BYTES, SHELF_PREFIX "%s+%s", job->log.version->shelf->tenant->name,
-		 digits);
+		 fingerprint_of(job->reference, NULL).text);
 }
 
 static int write_credentials(const struct store *store, const struct build_job *job)

@@ -1,9 +1,7 @@
 #include "tools/serve/egress_headers.h"
 
-#include <nettle/base16.h>
-#include <nettle/sha2.h>
-
 #include "tools/serve/egress.h"
+#include "tools/serve/fingerprint.h"
 #include "tools/serve/shape.h"
 #include "vmm/client/text_file.h"
 #include "vmm/net/rule.h"
@@ -12,21 +10,11 @@
 #define MAX_HOSTS 128
 #define REDACTED "[redacted]"
 #define E2B_PLACEHOLDER "${e2b."
-#define VARIABLE_DIGEST_BYTES 16
 
 /* Named for its place, so that settings that are out of step never send a value elsewhere. */
 static json_t *variable_for(const char *host, const char *name)
 {
-	char hex[BASE16_ENCODE_LENGTH(VARIABLE_DIGEST_BYTES)];
-	uint8_t digest[VARIABLE_DIGEST_BYTES];
-	struct sha256_ctx hash;
-
-	sha256_init(&hash);
-	sha256_update(&hash, strlen(host) + 1, (const uint8_t *)host);
-	sha256_update(&hash, strlen(name), (const uint8_t *)name);
-	sha256_digest(&hash, sizeof(digest), digest);
-	base16_encode_update(hex, sizeof(digest), digest);
-	return json_sprintf("VMM_HEADER_%.*s", (int)sizeof(hex), hex);
+	return json_sprintf("VMM_HEADER_%s", fingerprint_of(host, name).text);
 }
 
 static int check_header(const char *name, const char *value, struct err *err)
