@@ -1,7 +1,7 @@
 # `make help` lists the targets.
-BUILD ?= build
-ARCH ?= $(shell uname -m)
 VERSION := 0.1.0
+
+include tools/toolchain.mk
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes \
@@ -10,9 +10,9 @@ LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -DVMM_VERSION='"$(VERSION)"'
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection -U_FORTIFY_SOURCE \
 	-D_FORTIFY_SOURCE=2
 LINK := -Wl,-z,relro,-z,now,--gc-sections
-# Only where the C library can unpack them: glibc 2.36 and later.
+# Only where the C library can unpack them, glibc 2.36 and later, and the linker can pack them.
 PACK_RELOCATIONS = $(shell $(CC) -E -dM -include elf.h -x c /dev/null | grep DT_RELR >/dev/null && \
-	echo -Wl,-z,pack-relative-relocs)
+	$(LD) --help | grep pack-relative-relocs >/dev/null && echo -Wl,-z,pack-relative-relocs)
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -23,7 +23,7 @@ FILTERS := $(BUILD)/gen/filters.c
 LIBRARY_SOURCES := $(FILTERS) $(filter-out %/main.c,$(wildcard vmm/*/*.c vmm/kvm/$(ARCH)/*.c devices/*.c \
 	devices/*/*.c snapshot/*.c guest/*.c tools/mcp/*.c))
 LIBRARY := $(BUILD)/obj/libvmm.a
-LIBS := -luring -ljansson -lmd -lresolv -lz -pthread
+LIBS := -luring -ljansson -lmd -lresolv -lz $(if $(filter arm64,$(ARCH)),-lfdt) -pthread
 
 PROGRAMS := $(BUILD)/bin/vmm $(BUILD)/lib/vmm/agent.cpio
 
@@ -31,11 +31,11 @@ PROGRAMS := $(BUILD)/bin/vmm $(BUILD)/lib/vmm/agent.cpio
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-$(BUILD)/obj/%.o: %.c
+$(BUILD)/obj/%.o: %.c | $(TOOLCHAIN)
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -ffunction-sections $(CFLAGS) -MMD -MP -c $< -o $@
 
-$(BUILD)/san/%.o: %.c
+$(BUILD)/san/%.o: %.c | $(TOOLCHAIN)
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -MMD -MP -c $< -o $@
 

@@ -10,11 +10,11 @@ ifneq ($(wildcard $(PROBE)/$(ARCH)),)
 PROGRAMS += $(BUILD)/lib/vmm/probe $(BUILD)/lib/vmm/probe-floor
 endif
 
-$(BUILD)/obj/probe/%.o: %
+$(BUILD)/obj/probe/%.o: % | $(TOOLCHAIN)
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(FREESTANDING) -MMD -MP -c $< -o $@
 
-$(BUILD)/obj/probe/probe.ld: $(PROBE)/probe.lds tools/bench/probe_layout.h
+$(BUILD)/obj/probe/probe.ld: $(PROBE)/probe.lds tools/bench/probe_layout.h | $(TOOLCHAIN)
 	@mkdir -p $(@D)
 	$(CC) -I. -E -P -x c $< -o $@
 

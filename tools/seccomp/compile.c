@@ -26,6 +26,7 @@ struct condition {
 
 struct compiler {
 	struct program *program;
+	uint32_t arch;
 	uint8_t pending[PROGRAM_MAX_STEPS][2];
 	uint32_t always[CALL_WORDS];
 	struct condition condition[PROGRAM_MAX_STEPS];
@@ -78,7 +79,7 @@ static bool place(struct compiler *compiler, enum label label)
 
 static int add_call(struct compiler *compiler, const struct allowed_call *call, struct err *err)
 {
-	int number = seccomp_syscall_resolve_name(call->name);
+	int number = seccomp_syscall_resolve_name_arch(compiler->arch, call->name);
 
 	if (number == __NR_SCMP_ERROR || number >= 32 * CALL_WORDS)
 		return err_set(err, ENOSYS, "libseccomp knows no system call %s", call->name);
@@ -170,6 +171,7 @@ static void test_other_calls(struct compiler *compiler)
 static void emit_program(struct compiler *compiler, uint32_t otherwise)
 {
 	bool forbids = otherwise == SCMP_ACT_ALLOW;
+	uint32_t clone3 = (uint32_t)seccomp_syscall_resolve_name_arch(compiler->arch, "clone3");
 	enum label kill = otherwise == SCMP_ACT_KILL_PROCESS ? OTHERWISE : KILL;
 
 	/*
@@ -178,13 +180,13 @@ static void emit_program(struct compiler *compiler, uint32_t otherwise)
 	 */
 	load(compiler, offsetof(struct seccomp_data, args));
 	load(compiler, offsetof(struct seccomp_data, arch));
-	emit(compiler, BPF_ALU | BPF_XOR | BPF_K, seccomp_arch_native());
+	emit(compiler, BPF_ALU | BPF_XOR | BPF_K, compiler->arch);
 	jump(compiler, BPF_JMP | BPF_JEQ | BPF_K, 0, NEXT, kill);
 	load(compiler, offsetof(struct seccomp_data, nr));
-	if (forbids)
+	if (forbids && compiler->arch == SCMP_ARCH_X86_64)
 		jump(compiler, BPF_JMP | BPF_JGE | BPF_K, X32_CALLS, kill, NEXT);
 	/* Its flags are out of a filter's sight. This makes the C library fall back to clone. */
-	jump(compiler, BPF_JMP | BPF_JEQ | BPF_K, SCMP_SYS(clone3), NO_SUCH_CALL, NEXT);
+	jump(compiler, BPF_JMP | BPF_JEQ | BPF_K, clone3, NO_SUCH_CALL, NEXT);
 	test_conditional_calls(compiler);
 	test_other_calls(compiler);
 	place(compiler, OTHERWISE);
@@ -197,9 +199,10 @@ static void emit_program(struct compiler *compiler, uint32_t otherwise)
 		emit(compiler, BPF_RET | BPF_K, SCMP_ACT_KILL_PROCESS);
 }
 
-int filter_compile(const struct filter_spec *spec, struct program *program, struct err *err)
+int filter_compile(const struct filter_spec *spec, uint32_t arch, struct program *program,
+		   struct err *err)
 {
-	struct compiler compiler = {.program = program};
+	struct compiler compiler = {.program = program, .arch = arch};
 	int rc = 0;
 
 	program->count = 0;

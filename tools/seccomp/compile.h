@@ -16,5 +16,6 @@ struct program {
 	size_t count;
 };
 
-MUST_CHECK int filter_compile(const struct filter_spec *spec, struct program *program,
-			      struct err *err);
+/* `arch` is SCMP_ARCH_X86_64 or SCMP_ARCH_AARCH64. */
+MUST_CHECK int filter_compile(const struct filter_spec *spec, uint32_t arch,
+			      struct program *program, struct err *err);

@@ -8,6 +8,10 @@ shopt -s inherit_errexit
 PATH+=:/usr/sbin:/sbin
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/vmm
 
+# This machine's architecture, as the Makefile names it.
+# shellcheck disable=SC2034 # for the scripts that source this file
+host_arch=${HOSTTYPE/aarch64/arm64}
+
 say() { echo "${0##*/}: $*" >&2; }
 
 die() {
@@ -23,6 +27,14 @@ require_tools() {
 	done
 	((${#missing[@]} == 0)) ||
 		die "cannot find ${missing[*]} (run ${BASH_SOURCE[0]%/*}/install-packages $group)"
+}
+
+# libraries ARCH: prints the Debian packages that the programs are compiled against.
+libraries() {
+	printf '%s\n' libc6-dev liburing-dev libjansson-dev libmd-dev zlib1g-dev libarchive-dev \
+		libext2fs-dev libssl-dev libc-ares-dev libhttp-parser-dev libcurl4-openssl-dev \
+		libmicrohttpd-dev libgnutls28-dev nettle-dev
+	[[ $1 != arm64 ]] || echo libfdt-dev
 }
 
 # cached NAME INPUTS COMMAND...: prints the folder that `COMMAND... FOLDER` filled, and runs
