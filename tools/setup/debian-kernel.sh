@@ -1,13 +1,49 @@
 # shellcheck shell=bash
 # Fetches Debian's prebuilt kernels without installing them. Source common.sh first.
+# A FLAVOUR, such as amd64 or cloud-arm64, ends in its architecture, which may be a foreign one.
+
+# fetch_apt_lists ARCHITECTURE FOLDER: fills FOLDER with the package lists of apt's sources.
+fetch_apt_lists() {
+	local options=(-c "$2/apt.conf" -o Dir::State::Lists="$2/lists")
+	say "fetching the $1 package lists"
+	mkdir -p "$2/lists/partial"
+	cat >"$2/apt.conf" <<-EOF
+		#clear APT::Architectures;
+		#clear APT::Update;
+		#clear Acquire::IndexTargets::deb::DEP-11;
+		APT::Architecture "$1";
+		APT::Architectures { "$1"; };
+		Acquire::GzipIndexes "true";
+		Acquire::Languages "none";
+		Dir::State::status "/dev/null";
+		Dir::Cache::pkgcache "";
+		Dir::Cache::srcpkgcache "";
+	EOF
+	# A third party's source may fail, or lack the architecture: only the kernel matters.
+	apt-get update -qq "${options[@]}" -o APT::Sandbox::User="$(id -un)" 2>errors || true
+	apt-cache "${options[@]}" show "linux-image-$1" &>/dev/null ||
+		die "apt's sources gave no kernel for $1: $(<errors)"
+}
+
+# set_apt_options FLAVOUR: sets apt_options to what apt needs for the flavour's architecture.
+# A foreign one gets private lists, which need no root. They are renewed when the system's are.
+set_apt_options() {
+	local architecture=${1##*-} releases lists
+	type -P apt-cache >/dev/null || die "cannot fetch Debian's kernel without apt"
+	apt_options=()
+	[[ $architecture != "$(dpkg --print-architecture)" ]] || return 0
+	releases=$(cksum /var/lib/apt/lists/*Release 2>/dev/null) || true
+	lists=$(cached apt-lists "$architecture $releases" fetch_apt_lists "$architecture")
+	apt_options=(-c "$lists/apt.conf" -o Dir::State::Lists="$lists/lists")
+}
 
 # debian_kernel_package FLAVOUR: prints the current package, such as linux-image-6.12.9-amd64.
 debian_kernel_package() {
-	local meta package
-	type -P apt-cache >/dev/null || die "cannot fetch Debian's kernel without apt"
+	local meta package apt_options
+	set_apt_options "$1"
 	# Bookworm's default kernel is 6.1, and it has 6.12 under another name.
 	for meta in "linux-image-6.12-$1" "linux-image-$1"; do
-		package=$(LC_ALL=C apt-cache depends "$meta" 2>/dev/null |
+		package=$(LC_ALL=C apt-cache "${apt_options[@]}" depends "$meta" 2>/dev/null |
 			awk '$1 == "Depends:" && $2 ~ /^linux-image-[0-9]/ && !found++ { print $2 }') || true
 		if [[ $package ]]; then
 			echo "$package"
@@ -19,11 +55,12 @@ debian_kernel_package() {
 
 # unpack_debian_kernel FLAVOUR: makes ./vmlinuz and ./modules, and sets kernel_version.
 unpack_debian_kernel() {
-	local package
+	local package apt_options
+	set_apt_options "$1"
 	package=$(debian_kernel_package "$1")
 	kernel_version=${package#linux-image-}
 	say "fetching $package (once)"
-	apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$package" ||
+	apt-get "${apt_options[@]}" download -qq -o APT::Sandbox::User="$(id -un)" "$package" ||
 		die "cannot download $package (run apt-get update)"
 	dpkg-deb -x "$package"_*.deb package
 	[[ -d package/lib ]] || ln -s usr/lib package/lib
