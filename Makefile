@@ -6,7 +6,9 @@ include tools/toolchain.mk
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes \
 	-Wmissing-prototypes -Wundef -Wimplicit-fallthrough
-LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -DVMM_VERSION='"$(VERSION)"'
+# With one kind of char everywhere, what the tests and fuzzers show of a parser holds on both.
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -DVMM_VERSION='"$(VERSION)"' \
+	$(if $(filter arm64,$(ARCH)),-fsigned-char)
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection -U_FORTIFY_SOURCE \
 	-D_FORTIFY_SOURCE=2
 LINK := -Wl,-z,relro,-z,now,--gc-sections

@@ -29,8 +29,8 @@ TARGET_FLAGS := --sysroot=$(SYSROOT) -isystem $(SYSROOT)/usr/include/$(TRIPLET) 
 CC := $(LAUNCHER) $(CROSS_COMPILE)gcc
 AR := $(CROSS_COMPILE)ar
 LD := $(CROSS_COMPILE)ld
-unexport AR LD
 override CC += $(TARGET_FLAGS)
+unexport CC AR LD
 endif
 export ARCH CROSS_COMPILE
 
@@ -42,14 +42,16 @@ $(error $(BUILD) holds a build for $(file <$(BUILD)/arch) (give BUILD another fo
 endif
 
 # What must exist before anything is compiled.
-TOOLCHAIN := $(BUILD)/arch $(SYSROOT)
+TOOLCHAIN := $(BUILD)/arch $(SYSROOT:=.stamp)
 
 $(BUILD)/arch:
 	@mkdir -p $(@D) && echo $(ARCH) >$@
 
 ifdef SYSROOT
-$(SYSROOT): $(if $(wildcard $(SYSROOT)/usr),,sysroot-missing)
-	@mkdir -p $(@D) && root=$$(tools/setup/cross-root $(ARCH)) && ln -sfn "$$root" $@
+$(SYSROOT).stamp: tools/setup/cross-root tools/setup/common.sh \
+		$(if $(wildcard $(SYSROOT)/usr),,sysroot-missing)
+	@mkdir -p $(@D) && root=$$(tools/setup/cross-root $(ARCH)) && ln -sfn "$$root" $(SYSROOT)
+	@touch $@
 
 .PHONY: sysroot-missing
 sysroot-missing:
