@@ -16,7 +16,7 @@ lint: lint-format lint-shell lint-python lint-layout $(TIDY_TARGETS) ## Check fo
 lint-format lint-shell lint-python lint-layout $(TIDY_TARGETS) format: lint-packages
 
 lint-packages:
-	@tools/setup/install-packages build lint
+	@tools/setup/install-packages build cross lint
 
 lint-format:
 	@clang-format --dry-run --Werror $(call sources,*.[ch])
