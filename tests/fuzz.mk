@@ -2,7 +2,7 @@
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 600
 FUZZ_ALL := $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
-FUZZ_TARGETS ?= $(filter-out $(if $(filter x86_64,$(ARCH)),,x86_64_%),$(FUZZ_ALL))
+FUZZ_TARGETS ?= $(filter-out $(OTHER_ARCH)_%,$(FUZZ_ALL))
 FUZZERS := $(addprefix $(BUILD)/fuzz/,$(FUZZ_TARGETS))
 FUZZ_HELPERS := $(filter-out tests/fuzz/fuzz_%,$(wildcard tests/fuzz/*.c))
 FUZZ_FLAGS := -fsanitize=fuzzer-no-link -w
