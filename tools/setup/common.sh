@@ -37,6 +37,11 @@ libraries() {
 	[[ $1 != arm64 ]] || echo libfdt-dev
 }
 
+# qemu_package ARCH: prints the Debian package that emulates such a host.
+qemu_package() {
+	if [[ $1 == arm64 ]]; then echo qemu-system-arm; else echo qemu-system-x86; fi
+}
+
 # cached NAME INPUTS COMMAND...: prints the folder that `COMMAND... FOLDER` filled, and runs
 # that only if no earlier call had the same NAME and INPUTS. The command starts in an empty
 # temporary folder. Call this as `folder=$(cached ...)`: in a condition, errors go unseen.
