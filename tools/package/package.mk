@@ -19,7 +19,7 @@ $(BUILD)/share/vmm/apparmor-profile: tools/package/apparmor-profile $(wildcard t
 	@$< "$$(realpath $(BUILD))" $(USERNS_PROGRAMS) >$@
 
 # Unlike `make kernel`, this does not always run: under sudo it would miss the user's cache.
-$(BUILD)/lib/vmm/kernel-lean.source: $(wildcard kernel-config/*.config) kernel-config/hot-symbols
+$(BUILD)/lib/vmm/kernel-lean.source: $(wildcard kernel-config/*.config kernel-config/hot-symbols*)
 	@kernel-config/build-lean $(@D)
 
 PACKAGE_VARIABLES = BUILD='$(BUILD)' VERSION='$(VERSION)' CC='$(CC)' SYSROOT='$(SYSROOT)' \
