@@ -251,8 +251,12 @@ static int revert_extent(struct memory *memory, const struct extent *extent)
 		if (!wanted)
 			return -errno;
 		/* A page that is right already stays shared. */
-		if (memcmp(page_at(memory, page), wanted, PAGE_BYTES) != 0)
-			memcpy(page_at(memory, page), wanted, PAGE_BYTES);
+		if (!memcmp(page_at(memory, page), wanted, PAGE_BYTES))
+			continue;
+		memcpy(page_at(memory, page), wanted, PAGE_BYTES);
+		/* It may be code, which some CPUs fetch without looking in the data cache. */
+		__builtin___clear_cache((char *)page_at(memory, page),
+					(char *)page_at(memory, page + 1));
 	}
 	return 0;
 }

@@ -17,12 +17,12 @@ struct gpa {
 
 struct ram_region {
 	struct gpa start;
-	uint64_t size; /* a multiple of 1 MiB */
+	uint64_t size;
 };
 
 struct ram_layout {
 	size_t count;
-	struct ram_region region[RAM_MAX_REGIONS];
+	struct ram_region region[RAM_MAX_REGIONS]; /* each a multiple of 1 MiB */
 };
 
 struct ram {

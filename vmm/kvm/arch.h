@@ -11,6 +11,8 @@
 bool arch_has_virtualization(void);
 MUST_CHECK int arch_check_kvm(int kvm_fd, struct err *err);
 
+/* The argument of KVM_CREATE_VM. */
+unsigned long arch_vm_type(const struct vm *vm);
 /* After the memory slots and before the vCPUs; then after the vCPUs. */
 MUST_CHECK int arch_create_vm(struct vm *vm, struct err *err);
 MUST_CHECK int arch_init_vcpus(struct vm *vm, const struct vm_config *config, struct err *err);
@@ -19,6 +21,11 @@ MUST_CHECK int arch_init_vcpus(struct vm *vm, const struct vm_config *config, st
 bool arch_handle_exit(struct vcpu *vcpu);
 
 /* For the architectures' use. */
+
+/* Runs each vCPU of a paused VM until its first MMIO access, which is dropped, and waits for all.
+ */
+MUST_CHECK int vm_run_errand(struct vm *vm, struct err *err);
+
 MUST_CHECK int host_require(int kvm_fd, long capability, const char *name, struct err *err);
 #define HOST_REQUIRE(kvm_fd, capability, err) host_require(kvm_fd, capability, #capability, err)
 

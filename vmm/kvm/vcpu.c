@@ -65,14 +65,63 @@ enum vm_end vm_get_end(struct vm *vm)
 	return end;
 }
 
-static void park_if_asked(struct vm *vm)
+static bool run_errand(struct vcpu *vcpu)
 {
+	int failed;
+
+	vcpu->run->immediate_exit = 0;
+	do
+		failed = ioctl(vcpu->fd, KVM_RUN, 0);
+	while (failed && errno == EINTR);
+	vcpu->run->immediate_exit = 1;
+	/* The second run only finishes the access. */
+	return !failed && vcpu->run->exit_reason == KVM_EXIT_MMIO && ioctl(vcpu->fd, KVM_RUN, 0) &&
+	       errno == EINTR;
+}
+
+static void wait_parked(struct vcpu *vcpu)
+{
+	struct vm *vm = vcpu->vm;
+
+	if (!(vm->errands >> vcpu->index & 1)) {
+		pthread_cond_wait(&vm->resumed, &vm->lock);
+		return;
+	}
+	pthread_mutex_unlock(&vm->lock);
+
+	bool done = run_errand(vcpu);
+
+	pthread_mutex_lock(&vm->lock);
+	vm->errand_failed |= !done;
+	vm->errands &= ~(1U << vcpu->index);
+	if (!vm->errands)
+		pthread_cond_signal(&vm->errands_done);
+}
+
+int vm_run_errand(struct vm *vm, struct err *err)
+{
+	pthread_mutex_lock(&vm->lock);
+	vm->errands = (uint32_t)((1ULL << vm->cpus) - 1);
+	pthread_cond_broadcast(&vm->resumed);
+	while (vm->errands)
+		pthread_cond_wait(&vm->errands_done, &vm->lock);
+
+	bool failed = vm->errand_failed;
+
+	pthread_mutex_unlock(&vm->lock);
+	return failed ? err_set(err, EIO, "a vCPU did not run the monitor's own code") : 0;
+}
+
+static void park_if_asked(struct vcpu *vcpu)
+{
+	struct vm *vm = vcpu->vm;
+
 	pthread_mutex_lock(&vm->lock);
 	if (vm->pausing) {
 		if (++vm->parked == vm->cpus)
 			fd_signal(vm->event_fd);
 		while (vm->pausing)
-			pthread_cond_wait(&vm->resumed, &vm->lock);
+			wait_parked(vcpu);
 		vm->parked--;
 	}
 	pthread_mutex_unlock(&vm->lock);
@@ -109,7 +158,7 @@ static void *run_vcpu(void *argument)
 
 	if (vcpu->vm->confine && vcpu->vm->confine(&err))
 		vm_set_end(vcpu->vm, VM_CRASHED, err.text);
-	park_if_asked(vcpu->vm);
+	park_if_asked(vcpu);
 
 	/*
 	 * An MMIO or port access is finished only by the next KVM_RUN, and its half-done state
@@ -122,7 +171,7 @@ static void *run_vcpu(void *argument)
 		}
 		if (errno != EINTR && errno != EAGAIN)
 			crash(vcpu, "KVM_RUN failed with errno", (unsigned)errno);
-		park_if_asked(vcpu->vm);
+		park_if_asked(vcpu);
 	}
 	return NULL;
 }

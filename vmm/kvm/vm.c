@@ -71,13 +71,14 @@ int vm_create(struct vm *vm, const struct vm_config *config, struct err *err)
 		.cpus = config->cpus,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.resumed = PTHREAD_COND_INITIALIZER,
+		.errands_done = PTHREAD_COND_INITIALIZER,
 		.event_fd = eventfd(0, EFD_CLOEXEC),
 	};
 	if (vm->event_fd < 0)
 		return err_sys(err, errno, "cannot create an eventfd");
 	if (!vm->cpus || vm->cpus > VM_MAX_CPUS)
 		return err_set(err, EINVAL, "a machine has from 1 to %d vCPUs", VM_MAX_CPUS);
-	vm->fd = KVM_CALL(vm->kvm_fd, KVM_CREATE_VM, NULL, err);
+	vm->fd = KVM_CALL(vm->kvm_fd, KVM_CREATE_VM, (void *)arch_vm_type(vm), err);
 
 	/*
 	 * Slots come first, with their final flags: once there is an irqchip or an ioeventfd, a

@@ -42,9 +42,11 @@ struct vm {
 	int event_fd; /* signalled when the last vCPU parks, and when the guest ends */
 
 	pthread_mutex_t lock; /* guards the rest */
-	pthread_cond_t resumed;
+	pthread_cond_t resumed, errands_done;
 	bool threads_started, pausing;
 	unsigned parked;
+	uint32_t errands; /* a bit for each vCPU that has yet to finish vm_run_errand */
+	bool errand_failed;
 	enum vm_end end;
 	char end_detail[256];
 };

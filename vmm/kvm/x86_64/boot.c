@@ -1,6 +1,5 @@
 /* Linux's 64-bit boot protocol: what the kernel finds in RAM and in its registers. */
-#include <sys/stat.h>
-
+#include "vmm/kvm/boot_files.h"
 #include "vmm/kvm/x86_64/kernel.h"
 #include "vmm/kvm/x86_64/layout.h"
 #include "vmm/kvm/x86_64/x86.h"
@@ -17,44 +16,6 @@
 #define SELECTOR_DATA 0x18
 
 static const uint64_t gdt[] = {0, 0, 0x00af9b000000ffff, 0x00cf93000000ffff};
-
-static int load_initrds(struct ram *ram, const struct boot_source *source, uint64_t kernel_end,
-			struct setup_header *header, struct err *err)
-{
-	uint64_t top = min_u64(ram->layout.region[0].size, header->initrd_addr_max + 1ULL);
-	uint64_t sizes[BOOT_MAX_INITRDS] = {0};
-	uint64_t total = 0;
-
-	for (size_t i = 0; i < BOOT_MAX_INITRDS; i++) {
-		struct stat status = {0};
-
-		if (source->initrd_fd[i] >= 0 && fstat(source->initrd_fd[i], &status))
-			return err_sys(err, errno, "cannot read the initramfs");
-		sizes[i] = (uint64_t)status.st_size;
-		total += round_up(sizes[i], 4);
-	}
-	if (!total)
-		return 0;
-	if (!range_fits(round_up(kernel_end, PAGE_BYTES), total, top))
-		return err_set(
-			err, EINVAL,
-			"the kernel and its initramfs do not fit in the guest's memory (raise "
-			"--mem)");
-
-	uint64_t address = (top - total) / PAGE_BYTES * PAGE_BYTES;
-
-	header->ramdisk_image = (uint32_t)address;
-	header->ramdisk_size = (uint32_t)total;
-	for (size_t i = 0; i < BOOT_MAX_INITRDS; address += round_up(sizes[i++], 4)) {
-		int rc = sizes[i] ? load_file_range(ram, (struct gpa){address},
-						    source->initrd_fd[i], 0, sizes[i])
-				  : 0;
-
-		if (rc)
-			return err_sys(err, rc, "cannot read the initramfs");
-	}
-	return 0;
-}
 
 static void describe_memory(const struct ram *ram, struct boot_params *params)
 {
@@ -94,24 +55,26 @@ int machine_load_kernel(struct ram *ram, const struct boot_source *source, struc
 {
 	struct boot_params params = {.acpi_rsdp_addr = ACPI_TABLES};
 	struct loaded_kernel kernel;
+	struct ram_region initrd;
 	SCOPED_BUF cmdline = {0};
 	int rc = kernel_load(ram, source->kernel_fd, &kernel, err);
 
 	if (rc)
 		return err_wrap(err, rc, "cannot load the kernel %s", source->kernel_name);
-	buf_printf(&cmdline, "%s %s", machine_cmdline, source->cmdline);
-	if (cmdline.failed || cmdline.len > min_u64(kernel.header.cmdline_size, 64 * KIB))
-		return err_set(err, E2BIG,
-			       "the kernel's command line has %zu bytes, and it takes %u (shorten "
-			       "--cmdline)",
-			       cmdline.len, kernel.header.cmdline_size);
+	rc = join_cmdline(source, min_u64(kernel.header.cmdline_size, 64 * KIB), &cmdline, err);
+	if (rc)
+		return rc;
 	params.hdr = kernel.header;
 	params.hdr.type_of_loader = UNKNOWN_LOADER;
 	params.hdr.cmd_line_ptr = BOOT_CMDLINE;
 	describe_memory(ram, &params);
-	rc = load_initrds(ram, source, kernel.end, &params.hdr, err);
+	rc = load_initrds(ram, source, kernel.end,
+			  min_u64(ram->layout.region[0].size, kernel.header.initrd_addr_max + 1ULL),
+			  &initrd, err);
 	if (rc)
 		return rc;
+	params.hdr.ramdisk_image = (uint32_t)initrd.start.value;
+	params.hdr.ramdisk_size = (uint32_t)initrd.size;
 	if (ram_write(ram, (struct gpa){BOOT_PARAMS}, &params, sizeof(params)) ||
 	    ram_write(ram, (struct gpa){BOOT_CMDLINE}, cmdline.data, cmdline.len + 1) ||
 	    ram_write(ram, (struct gpa){BOOT_GDT}, gdt, sizeof(gdt)) || write_page_tables(ram) ||

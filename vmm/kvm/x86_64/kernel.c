@@ -2,10 +2,10 @@
 #include "vmm/kvm/x86_64/kernel.h"
 
 #include <elf.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "vmm/base/fd.h"
+#include "vmm/kvm/boot_files.h"
 #include "vmm/kvm/x86_64/layout.h"
 
 #define SETUP_HEADER_OFFSET 0x1f1
@@ -15,50 +15,7 @@
 #define LONG_MODE_ENTRY_OFFSET 0x200
 #define SECTOR_BYTES 512ULL
 #define MAX_SEGMENTS 64
-#define ARM64_MAGIC_OFFSET 56
-
-int load_file_range(struct ram *ram, struct gpa address, int fd, uint64_t offset, uint64_t len)
-{
-	void *host = ram_at(ram, address, len);
-
-	if (!host)
-		return -EFAULT;
-	ram_mark_dirty(ram, host, len);
-	/* Only a hint: it saves the read a fault for each page. */
-	madvise((char *)host - address.value % PAGE_BYTES, len, MADV_POPULATE_WRITE);
-	return offset > INT64_MAX - len ? -ENODATA : fd_pread_all(fd, host, len, offset);
-}
-
-static int explain(int rc, struct err *err)
-{
-	if (rc == -ENODATA)
-		return err_set(err, EINVAL, "the file is truncated (fetch or build it again)");
-	if (rc == -EFAULT)
-		return err_set(err, EINVAL, "it does not fit in the guest's memory (raise --mem)");
-	return rc ? err_sys(err, rc, "cannot read it") : 0;
-}
-
-static int refuse_architecture(const char *name, struct err *err)
-{
-	return err_set(err, EINVAL, "it is for %s, and this host is x86-64 (use an x86-64 kernel)",
-		       name);
-}
-
-static const char *elf_machine_name(uint16_t machine)
-{
-	switch (machine) {
-	case EM_AARCH64:
-		return "arm64";
-	case EM_ARM:
-		return "32-bit Arm";
-	case EM_386:
-		return "32-bit x86";
-	case EM_RISCV:
-		return "RISC-V";
-	default:
-		return "another architecture";
-	}
-}
+#define OWN_ARCHITECTURE "x86-64"
 
 /* Loads `file_bytes` at `address`, and keeps `memory_bytes` there for the kernel. */
 static int load_part(struct ram *ram, int fd, uint64_t offset, uint64_t file_bytes,
@@ -70,26 +27,27 @@ static int load_part(struct ram *ram, int fd, uint64_t offset, uint64_t file_byt
 		return err_set(err, EINVAL, "it is not a kernel: it asks for address %#llx",
 			       (unsigned long long)address);
 	if (!ram_at(ram, (struct gpa){address}, memory_bytes))
-		return explain(-EFAULT, err);
+		return explain_load(-EFAULT, err);
 	kernel->end = max_u64(kernel->end, address + memory_bytes);
-	return explain(load_file_range(ram, (struct gpa){address}, fd, offset, file_bytes), err);
+	return explain_load(load_file_range(ram, (struct gpa){address}, fd, offset, file_bytes),
+			    err);
 }
 
 static int load_elf(struct ram *ram, int fd, struct loaded_kernel *kernel, struct err *err)
 {
 	Elf64_Phdr segments[MAX_SEGMENTS];
 	Elf64_Ehdr elf;
-	int rc = explain(fd_pread_all(fd, &elf, sizeof(elf), 0), err);
+	int rc = explain_load(fd_pread_all(fd, &elf, sizeof(elf), 0), err);
 
 	if (rc)
 		return rc;
-	if (elf.e_machine != EM_X86_64 || elf.e_ident[EI_CLASS] != ELFCLASS64)
-		return refuse_architecture(elf_machine_name(elf.e_machine), err);
+	if (elf.e_ident[EI_CLASS] != ELFCLASS64)
+		return refuse_architecture("32-bit x86", OWN_ARCHITECTURE, err);
 	if (elf.e_phentsize != sizeof(segments[0]) || elf.e_phnum > MAX_SEGMENTS ||
 	    elf.e_phoff > INT32_MAX)
 		return err_set(err, EINVAL, "its ELF header is damaged");
-	rc = explain(fd_pread_all(fd, segments, elf.e_phnum * sizeof(segments[0]), elf.e_phoff),
-		     err);
+	rc = explain_load(
+		fd_pread_all(fd, segments, elf.e_phnum * sizeof(segments[0]), elf.e_phoff), err);
 	for (const Elf64_Phdr *segment = segments; !rc && segment < segments + elf.e_phnum;
 	     segment++)
 		if (segment->p_type == PT_LOAD && segment->p_memsz)
@@ -115,12 +73,12 @@ static int load_bzimage(struct ram *ram, int fd, struct loaded_kernel *kernel, s
 	struct stat status;
 
 	if (header->version < PROTOCOL_WITH_LONG_MODE || !(header->xloadflags & XLF_KERNEL_64))
-		return refuse_architecture("32-bit x86", err);
+		return refuse_architecture("32-bit x86", OWN_ARCHITECTURE, err);
 	if (fstat(fd, &status))
-		return explain(-errno, err);
+		return explain_load(-errno, err);
 	/* syssize counts 16-byte units, rounded up. */
 	if ((uint64_t)status.st_size + 15 < setup_bytes + max_u64(header->syssize, 1) * 16)
-		return explain(-ENODATA, err);
+		return explain_load(-ENODATA, err);
 	kernel->entry.value = header->pref_address + LONG_MODE_ENTRY_OFFSET;
 	return load_part(ram, fd, setup_bytes, (uint64_t)status.st_size - setup_bytes,
 			 header->pref_address, header->init_size, kernel, err);
@@ -128,18 +86,19 @@ static int load_bzimage(struct ram *ram, int fd, struct loaded_kernel *kernel, s
 
 int kernel_load(struct ram *ram, int fd, struct loaded_kernel *kernel, struct err *err)
 {
-	uint8_t start[ARM64_MAGIC_OFFSET + 4];
-	int rc = fd_pread_all(fd, start, sizeof(start), 0);
+	uint8_t start[SELFMAG];
+	int rc = check_kernel_architecture(fd, OWN_ARCHITECTURE, err);
 
+	if (rc)
+		return rc;
 	*kernel = (struct loaded_kernel){0};
+	rc = fd_pread_all(fd, start, sizeof(start), 0);
 	if (!rc && !memcmp(start, ELFMAG, SELFMAG))
 		return load_elf(ram, fd, kernel, err);
-	if (!rc && !memcmp(start + ARM64_MAGIC_OFFSET, "ARM\x64", 4))
-		return refuse_architecture("arm64", err);
 	if (!rc)
 		rc = fd_pread_all(fd, &kernel->header, sizeof(kernel->header), SETUP_HEADER_OFFSET);
 	if (rc)
-		return explain(rc, err);
+		return explain_load(rc, err);
 	if (kernel->header.boot_flag != BOOT_FLAG || kernel->header.header != SETUP_MAGIC)
 		return err_set(err, EINVAL, "it is neither an x86-64 ELF kernel nor a bzImage");
 	return load_bzimage(ram, fd, kernel, err);

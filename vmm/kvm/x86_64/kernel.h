@@ -12,6 +12,3 @@ struct loaded_kernel {
 };
 
 MUST_CHECK int kernel_load(struct ram *ram, int fd, struct loaded_kernel *kernel, struct err *err);
-/* Reads part of a file into RAM. -EFAULT if it does not fit, -ENODATA if the file ends early. */
-MUST_CHECK int load_file_range(struct ram *ram, struct gpa address, int fd, uint64_t offset,
-			       uint64_t len);

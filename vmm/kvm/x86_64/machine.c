@@ -136,6 +136,12 @@ bool arch_handle_exit(struct vcpu *vcpu)
 	}
 }
 
+unsigned long arch_vm_type(const struct vm *vm)
+{
+	(void)vm;
+	return 0;
+}
+
 int arch_create_vm(struct vm *vm, struct err *err)
 {
 	struct kvm_enable_cap split = {.cap = KVM_CAP_SPLIT_IRQCHIP, .args = {IOAPIC_PINS}};
