@@ -30,5 +30,12 @@ SECTIONS {
 		*libc.a:mem*-avx-unaligned-erms.o(.text*) *libc.a:strchr-avx2.o(.text*)
 		*libc.a:memset-avx2-unaligned-erms.o(.text*)
 		*libc.a:str*len-avx2.o(.text*) *libc.a:strncmp-avx2.o(.text*) *libc.a:malloc.o(.text*)
+
+		/* On x86-64, the plain names among these are code that runs only once. */
+		*aarch64*/libc.a:mem???_generic.o(.text*) *aarch64*/libc.a:memcpy_sve.o(.text*)
+		*aarch64*/libc.a:memset*_zva64.o(.text*) *aarch64*/libc.a:memcmp.o(.text*)
+		*aarch64*/libc.a:strlen_asimd.o(.text*) *aarch64*/libc.a:strnlen.o(.text*)
+		*aarch64*/libc.a:strchr.o(.text*) *aarch64*/libc.a:strcspn.o(.text*)
+		*aarch64*/libc.a:strncmp.o(.text*) *aarch64*/libc.a:sysdep.o(.text*)
 	}
 } INSERT BEFORE .text;

@@ -2,6 +2,9 @@
  * A start is three processes, and each pays a page fault for every 64 KiB of this program that it
  * touches, and for every page that it writes. So what a start does not use is set apart from what
  * it does. A pattern that matches nothing, with another C library, does no harm.
+ *
+ * On arm64 the segments stay 64 KiB aligned, so that a host with larger pages can run vmm and be told
+ * why it will not do.
  */
 SECTIONS {
 	.text.rare : {
@@ -14,7 +17,11 @@ SECTIONS {
 		*libc.a:dl-close*(.text*) *libc.a:dl-deps*(.text*) *libc.a:dl-open*(.text*)
 		*libc.a:dl-pr*(.text*) *libc.a:dl-trampoline*(.text*) *libc.a:dl-version*(.text*)
 		*libz.a:*flate*(.text*) *libz.a:*trees*(.text*) *libz.a:inffast*(.text*)
-		*libgcc*.a:*(.text*) *libresolv.a:*(.text*) */tools/mcp/*.o(.text*)
+		*libc.a:mem*_a64fx.o(.text*) *libc.a:mem*_thunderx*(.text*) *libfdt.a:*(.text*)
+		/* arm64's atomic operations are calls, and every lock makes them. */
+		EXCLUDE_FILE(*:cas_* *:swp_* *:ld*_[1-8]_?.o *:lse-init.o *:*cache.o)
+			*libgcc*.a:*(.text*)
+		*libresolv.a:*(.text*) */tools/mcp/*.o(.text*)
 	}
 	.text.monitor : {
 		*/vmm/monitor/*.o(.text*) */vmm/kvm/*.o(.text*) */obj/devices/*.o(.text*)
