@@ -10,6 +10,7 @@
 #define VIRTIO_BASE 0x0a000000ULL
 #define VIRTIO_STRIDE 0x1000ULL
 #define RAM_START 0x40000000ULL
+#define KERNEL_BASE 0x40200000ULL
 
 /* Shared interrupts, which KVM and the device tree both count from the GIC's number 32. */
 #define IRQ_SERIAL 4
