@@ -27,6 +27,7 @@ $(INSPECT_FUZZERS): $(call fuzzed,$(INSPECT_SOURCES) tests/unit/inspect_rig.c)
 $(INSPECT_FUZZERS): LIBS += $(GATEWAY_LIBS)
 
 $(BUILD)/fuzz/entry: $(call fuzzed,tools/serve/file_entry.c)
+$(BUILD)/fuzz/kernel_image: $(call fuzzed,vmm/kvm/arm64/image.c)
 $(BUILD)/fuzz/keys: $(call fuzzed,tools/serve/keys.c)
 $(BUILD)/fuzz/registry: $(call fuzzed,tools/image/challenge.c tools/image/reference.c)
 

@@ -86,7 +86,7 @@ static int load_contents(struct ram *ram, const struct image *image, struct gpa 
 }
 
 int arm64_image_load(struct ram *ram, int fd, uint64_t top, struct gpa *entry, uint64_t *end,
-		      struct err *err)
+		     struct err *err)
 {
 	struct image image = {.fd = fd};
 	int rc = check_kernel_architecture(fd, "arm64", err);
