@@ -1,9 +1,13 @@
 # `make test` and `make soak`, and what tests/run needs built.
 
 GUESTS := $(BUILD)/guests
-GUEST_PROGRAMS := $(patsubst tests/guests/%.c,$(GUESTS)/%,$(wildcard tests/guests/*.c))
+GUEST_PROGRAMS := $(addprefix $(GUESTS)/,$(basename $(notdir \
+	$(wildcard tests/guests/*.c tests/guests/$(ARCH)/*.c))))
+# A cross build lies inside this machine's own, whose programs make its images.
+NATIVE_BUILD := $(if $(CROSS_COMPILE),$(patsubst %/,%,$(dir $(BUILD))),$(BUILD))
+IMPORTERS := $(addprefix $(NATIVE_BUILD)/,bin/vmm-image guests/warm-image)
 
-.PHONY: test soak test-packages e2e-inputs sdks
+.PHONY: test soak test-packages e2e-inputs short-inputs sdks
 
 test: test-packages ## Build, and run every test
 	+@BUILD=$(BUILD) tests/run
@@ -14,21 +18,39 @@ soak: test-packages ## The same with full repeat counts; takes hours in the lab
 test-packages:
 	@tools/setup/install-packages build lab image test $(if $(KERNEL_SOURCE),,kernel)
 
-e2e-inputs: all kernel kernel-stock $(GUESTS)/store.stamp sdks
+short-inputs: all kernel-stock $(GUESTS)/store.stamp
+e2e-inputs: short-inputs kernel $(GUESTS)/devel.stamp $(if $(CROSS_COMPILE),,sdks)
 
 sdks:
 	@tools/setup/sdk-path python >/dev/null && tools/setup/sdk-path node >/dev/null
 
-$(GUESTS)/%: tests/guests/%.c
-	@mkdir -p $(@D)
-	$(CC) $(LANGUAGE) $(WARNINGS) -O2 -static -s $< -o $@
+define build_guest_program
+@mkdir -p $(@D)
+$(CC) $(LANGUAGE) $(WARNINGS) -O2 -static -s $< -o $@
+endef
+
+$(GUESTS)/%: tests/guests/%.c | $(TOOLCHAIN)
+	$(build_guest_program)
+
+$(GUESTS)/%: tests/guests/$(ARCH)/%.c | $(TOOLCHAIN)
+	$(build_guest_program)
 
 $(GUESTS)/warm-image: $(call objects,tests/tools/warm_image.c) $(LIBRARY)
 	@mkdir -p $(@D)
 	$(CC) $(LINK) $(LDFLAGS) $^ $(LIBS) -o $@
 
-$(GUESTS)/store.stamp: $(GUESTS)/warm-image $(INTERPRETER_FILES)
+ifneq ($(CROSS_COMPILE),)
+$(IMPORTERS) $(NATIVE_BUILD)/bin/vmm &: native-programs
+	+@CC='$(HOST_CC)' $(MAKE) -s ARCH=$(HOST_ARCH) BUILD=$(NATIVE_BUILD) all $(IMPORTERS)
+
+.PHONY: native-programs
+endif
+
 $(GUESTS)/store.stamp: tests/guests/make-images tools/setup/python-root $(GUEST_PROGRAMS) \
-		$(BUILD)/bin/vmm-image | $(BUILD)/bin/vmm
-	tests/guests/make-images $(BUILD)/bin/vmm $(GUESTS)
+		$(IMPORTERS) | $(NATIVE_BUILD)/bin/vmm
+	tests/guests/make-images small $(NATIVE_BUILD) $(BUILD)
+	@touch $@
+
+$(GUESTS)/devel.stamp: $(GUESTS)/store.stamp $(INTERPRETER_FILES)
+	tests/guests/make-images devel $(NATIVE_BUILD) $(BUILD)
 	@touch $@

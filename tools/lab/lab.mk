@@ -2,8 +2,8 @@
 
 BUILD ?= build
 
-LAB_FILES := $(addprefix $(BUILD)/lib/vmm/lab/,init run-job scratch.sh common.sh debian-kernel.sh \
-	install-packages)
+LAB_FILES := $(addprefix $(BUILD)/lib/vmm/lab/,init run-job machines.sh scratch.sh userland.sh \
+	common.sh debian-kernel.sh debian-root.sh install-packages)
 
 PROGRAMS += $(BUILD)/bin/vmm-lab $(LAB_FILES)
 
