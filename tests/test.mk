@@ -3,8 +3,7 @@
 GUESTS := $(BUILD)/guests
 GUEST_PROGRAMS := $(addprefix $(GUESTS)/,$(basename $(notdir \
 	$(wildcard tests/guests/*.c tests/guests/$(ARCH)/*.c))))
-# A cross build lies inside this machine's own, whose programs make its images.
-NATIVE_BUILD := $(if $(CROSS_COMPILE),$(patsubst %/,%,$(dir $(BUILD))),$(BUILD))
+# This machine's own programs make the images of a cross build too.
 IMPORTERS := $(addprefix $(NATIVE_BUILD)/,bin/vmm-image guests/warm-image)
 
 .PHONY: test soak test-packages e2e-inputs short-inputs sdks
@@ -41,9 +40,7 @@ $(GUESTS)/warm-image: $(call objects,tests/tools/warm_image.c) $(LIBRARY)
 
 ifneq ($(CROSS_COMPILE),)
 $(IMPORTERS) $(NATIVE_BUILD)/bin/vmm &: native-programs
-	+@CC='$(HOST_CC)' $(MAKE) -s ARCH=$(HOST_ARCH) BUILD=$(NATIVE_BUILD) all $(IMPORTERS)
-
-.PHONY: native-programs
+	+@$(NATIVE_MAKE) $(IMPORTERS)
 endif
 
 $(GUESTS)/store.stamp: tests/guests/make-images tools/setup/python-root $(GUEST_PROGRAMS) \

@@ -17,10 +17,14 @@ ifeq ($(ARCH),$(HOST_ARCH))
 BUILD ?= build
 CROSS_COMPILE :=
 HOST_CC = $(CC)
+NATIVE_BUILD = $(BUILD)
 else
 BUILD ?= build/$(ARCH)
 CROSS_COMPILE := $(TRIPLET)-
 HOST_CC ?= $(LAUNCHER) cc
+# For the jobs that need our programs to run here.
+NATIVE_BUILD ?= $(or $(patsubst %/$(ARCH),%,$(filter %/$(ARCH),$(BUILD))),build)
+NATIVE_MAKE = $(MAKE) -s ARCH=$(HOST_ARCH) BUILD='$(NATIVE_BUILD)' CC='$(HOST_CC)'
 SYSROOT := $(BUILD)/sysroot
 # The toolchain looks in its own C library first, which gets no security updates.
 TARGET_FLAGS := --sysroot=$(SYSROOT) -isystem $(SYSROOT)/usr/include/$(TRIPLET) \
@@ -53,6 +57,9 @@ $(SYSROOT).stamp: tools/setup/cross-root tools/setup/common.sh \
 	@mkdir -p $(@D) && root=$$(tools/setup/cross-root $(ARCH)) && ln -sfn "$$root" $(SYSROOT)
 	@touch $@
 
-.PHONY: sysroot-missing
+native-programs:
+	+@$(NATIVE_MAKE) all
+
+.PHONY: native-programs sysroot-missing
 sysroot-missing:
 endif

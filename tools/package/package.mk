@@ -23,28 +23,19 @@ $(BUILD)/lib/vmm/kernel-lean.source: $(wildcard kernel-config/*.config kernel-co
 	@kernel-config/build-lean $(@D)
 
 PACKAGE_VARIABLES = BUILD='$(BUILD)' VERSION='$(VERSION)' CC='$(CC)' SYSROOT='$(SYSROOT)' \
-	HELP_FROM='$(HELP_FROM)' \
+	NATIVE_BUILD='$(NATIVE_BUILD)' \
 	BUILT_FILES='$(patsubst $(BUILD)/%,%,$(filter $(BUILD)/bin/% $(BUILD)/lib/%,$(PROGRAMS)))' \
 	INSTALL_FILES='$(INSTALL_FILES)' USERNS_PROGRAMS='$(USERNS_PROGRAMS)' \
 	STATIC_LIBRARIES='$(STATIC_LIBRARIES)'
 
-.PHONY: native-programs installable install uninstall deb
+.PHONY: installable install uninstall deb
 install uninstall: export PREFIX := $(PREFIX)
 install uninstall: export DESTDIR := $(DESTDIR)
 
 installable: all $(BUILD)/lib/vmm/kernel-lean.source
 
-# The manual pages are the programs' own --help, so a cross build needs some that run here.
-ifeq ($(ARCH),$(HOST_ARCH))
-HELP_FROM := $(BUILD)/bin
-else
-HOST_BUILD ?= build
-HELP_FROM := $(HOST_BUILD)/bin
-installable: native-programs
-endif
-
-native-programs:
-	+@$(MAKE) --no-print-directory ARCH=$(HOST_ARCH) BUILD='$(HOST_BUILD)' CC='$(HOST_CC)' all
+# The manual pages are the programs' own --help.
+installable: $(if $(CROSS_COMPILE),native-programs)
 
 install: installable ## Install under PREFIX (default /usr/local), inside DESTDIR if that is set
 	@$(PACKAGE_VARIABLES) tools/package/install

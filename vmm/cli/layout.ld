@@ -2,9 +2,7 @@
  * A start is three processes, and each pays a page fault for every 64 KiB of this program that it
  * touches, and for every page that it writes. So what a start does not use is set apart from what
  * it does. A pattern that matches nothing, with another C library, does no harm.
- *
- * On arm64 the segments stay 64 KiB aligned, so that a host with larger pages can run vmm and be told
- * why it will not do.
+ * On arm64 the segments must stay 64 KiB aligned, for hosts with pages that large.
  */
 SECTIONS {
 	.text.rare : {
