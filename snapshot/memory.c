@@ -48,6 +48,7 @@ int memory_map_extent(struct memory *memory, const struct extent *extent, uint64
 
 void memory_release(struct memory *memory, struct page_run pages)
 {
+	pages = ram_narrow(memory->ram, pages);
 	/* MADV_DONTNEED would bring back the layer's bytes. If this fails, the pages just stay. */
 	if (ram_remap(memory->ram, pages, -1, 0))
 		return;
@@ -77,35 +78,53 @@ static void list_clean_pages(const struct memory *memory, struct extent_map *cha
 	}
 }
 
-/* KVM also logs pages that it only mapped writable, so each is compared before it is kept. */
+/*
+ * Whether a logged page is unchanged, zeros or data (layer 0): KVM also logs pages that it only
+ * mapped writable. `old` is the extent of an earlier page, and `stored` counts the data so far.
+ */
+static int classify(struct memory *memory, uint64_t page, uint64_t stored, struct extent *old,
+		    uint32_t *layer)
+{
+	if (page >= extent_end(old))
+		*old = extents_at(memory_map_of(memory), page, UINT32_MAX);
+
+	/* While the spare has room, storing a page costs less than finding its old bytes. */
+	bool taken_as_written = extent_has_data(old) && (stored < memory->spare.ready_pages ||
+							 pageset_has(&memory->sealed, page));
+	const uint8_t *before = taken_as_written ? zero_page : stored_page(memory, old, page);
+
+	if (!before)
+		return -errno;
+	if (!taken_as_written && !memcmp(page_at(memory, page), before, PAGE_BYTES))
+		*layer = EXTENT_UNCHANGED;
+	else
+		*layer = extent_has_data(old) && page_is_zero(page_at(memory, page)) ? EXTENT_ZERO
+										     : 0;
+	return 0;
+}
+
+/* A grain is stored whole or not at all, so that a restore can map it. */
 static int list_changes(struct memory *memory, struct extent_map *changes)
 {
+	const uint64_t grain = memory->ram->grain;
 	uint64_t stored = 0;
 
 	for (struct page_run run = {0}; pageset_next(&memory->ram->dirty, &run);) {
 		struct extent old = {0};
 
 		list_clean_pages(memory, changes, run.first);
-		for (uint64_t page = run.first; page < run.first + run.count; page++) {
-			if (page >= extent_end(&old))
-				old = extents_at(memory_map_of(memory), page, UINT32_MAX);
+		for (uint64_t page = run.first; page < run.first + run.count; page += grain) {
+			uint32_t layer = 0, next = 0;
+			int rc = classify(memory, page, stored, &old, &layer);
 
-			/* While the spare has room, storing a page costs less than finding its old
-			 * bytes. */
-			bool taken_as_written =
-				extent_has_data(&old) && (stored < memory->spare.ready_pages ||
-							  pageset_has(&memory->sealed, page));
-			const uint8_t *before =
-				taken_as_written ? zero_page : stored_page(memory, &old, page);
-
-			if (!before)
-				return -errno;
-			if (!taken_as_written && !memcmp(page_at(memory, page), before, PAGE_BYTES))
-				extents_append(changes, 1, EXTENT_UNCHANGED, 0);
-			else if (extent_has_data(&old) && page_is_zero(page_at(memory, page)))
-				extents_append(changes, 1, EXTENT_ZERO, 0);
-			else
-				extents_append(changes, 1, 0, stored++);
+			for (uint64_t i = 1; !rc && layer && i < grain; i++) {
+				rc = classify(memory, page + i, stored, &old, &next);
+				layer = next == layer ? layer : 0;
+			}
+			if (rc)
+				return rc;
+			extents_append(changes, grain, layer, layer ? 0 : stored);
+			stored += layer ? 0 : grain;
 		}
 	}
 	list_clean_pages(memory, changes, memory_map_of(memory)->pages);

@@ -13,6 +13,13 @@ static bool same_mapping(const struct extent *a, const struct extent *b)
 	return a->layer == b->layer && a->first - a->file_page == b->first - b->file_page;
 }
 
+/* A host with smaller pages may have written extents that this one can only copy. */
+static bool can_map(const struct memory *memory, const struct extent *extent)
+{
+	return ram_can_map(memory->ram, (struct page_run){extent->first, extent->count},
+			   extent->file_page);
+}
+
 /*
  * Maps `*index` together with the later extents that continue it in the same file, reaching over
  * the short ones between, which it lists as to be copied. Moves *index to the last one covered.
@@ -24,7 +31,7 @@ static int map_span(struct memory *memory, size_t *index, struct buf *copies)
 	const struct extent *last = first;
 
 	for (const struct extent *next = first + 1; next < map->extent + map->count; next++) {
-		if (same_mapping(first, next))
+		if (same_mapping(first, next) && can_map(memory, next))
 			last = next;
 		else if (next->count >= RESTORE_SHORTEST_MAPPING)
 			break;
@@ -47,7 +54,8 @@ static int map_long_extents(struct memory *memory, struct buf *copies)
 
 		if (!extent_has_data(extent))
 			continue;
-		if (extent->count >= RESTORE_SHORTEST_MAPPING && mappings++ < MAX_MAPPINGS)
+		if (extent->count >= RESTORE_SHORTEST_MAPPING && can_map(memory, extent) &&
+		    mappings++ < MAX_MAPPINGS)
 			rc = map_span(memory, &i, copies);
 		else
 			buf_append(copies, extent, sizeof(*extent));
@@ -58,6 +66,7 @@ static int map_long_extents(struct memory *memory, struct buf *copies)
 /* A refusal costs only speed. */
 static void advise(const struct memory *memory, struct page_run run, int advice)
 {
+	run = ram_widen(memory->ram, run);
 	madvise(memory->ram->host + run.first * PAGE_BYTES, run.count * PAGE_BYTES, advice);
 }
 

@@ -18,6 +18,7 @@
 
 struct store rig_store;
 struct err rig_err;
+uint64_t rig_grain = 1;
 
 int rig_open_store(void **state)
 {
@@ -99,6 +100,7 @@ static int start(struct rig **out, struct manifest *source)
 	memcpy(rig->id, record.id, sizeof(rig->id));
 	rig->spare = rig->chain.top_fd = rig->live.disk.disk.write_fd = -1;
 	assert_ok(ram_init(&rig->ram, &layout, &rig_err));
+	rig->ram.grain = max_u64(rig->ram.grain, rig_grain);
 	rig->folder = sandbox_dir_create(&rig_store, &record, &rig_err);
 
 	int rc = rig->folder < 0 ? rig->folder
@@ -194,6 +196,7 @@ void rig_release(struct rig *rig, enum space space, struct page_run pages)
 		memory_release(&rig->live.memory, pages);
 	else
 		disk->ops->discarded(disk, pages.first * PAGE_BYTES, pages.count * PAGE_BYTES);
+	pages = space == SPACE_MEMORY ? ram_narrow(&rig->ram, pages) : pages;
 	memset(stamps + pages.first, 0, pages.count * sizeof(*stamps));
 }
 

@@ -17,6 +17,8 @@
 
 extern struct store rig_store;
 extern struct err rig_err;
+/* New machines act as on a host with pages this many times 4 KiB. */
+extern uint64_t rig_grain;
 
 #define assert_ok(call)                                                                            \
 	do {                                                                                       \

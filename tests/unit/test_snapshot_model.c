@@ -101,7 +101,7 @@ static void scatter(size_t at)
 /* KVM also logs pages that the guest has only read. */
 static void dirty_without_change(size_t at)
 {
-	struct page_run run = random_run(SPACE_MEMORY);
+	struct page_run run = ram_widen(&rigs[at]->ram, random_run(SPACE_MEMORY));
 
 	pageset_add(&rigs[at]->ram.dirty, run.first, run.count);
 }
@@ -305,10 +305,30 @@ static void random_histories_match_the_model(void **state)
 	for (unsigned short seed = 1; seed <= seeds; seed++) {
 		print_message("seed %u\n", seed);
 		begin_history(seed);
-		for (int step = 0; step < STEPS; step++)
+		for (int step = 0; step < STEPS; step++) {
+			/* In half of them, snapshots move between hosts with other page sizes. */
+			rig_grain = seed % 2 ? 1 : 1U << 2 * below(3);
 			take_random_step();
+		}
+		rig_grain = 1;
 		end_history();
 	}
+}
+
+static void a_host_with_large_pages_can_map_all_that_it_stores(void **state)
+{
+	(void)state;
+	rig_grain = 4;
+	begin_history(1);
+	for (int step = 0; step < STEPS / 4; step++) {
+		const struct extent_map *map = &rigs[0]->chain.head.content.map[SPACE_MEMORY];
+
+		for (const struct extent *at = map->extent; at < map->extent + map->count; at++)
+			assert_int_equal((at->first | at->count | at->file_page) % rig_grain, 0);
+		take_random_step();
+	}
+	end_history();
+	rig_grain = 1;
 }
 
 /* Each adds two layers that stay in use. Returns the most layers that the head had. */
@@ -349,6 +369,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(random_histories_match_the_model),
+		RIG_TEST(a_host_with_large_pages_can_map_all_that_it_stores),
 		RIG_TEST(a_chain_that_nobody_compacts_is_compacted_by_force),
 		RIG_TEST(later_checkpoints_take_up_a_compaction_of_an_earlier_one),
 	};

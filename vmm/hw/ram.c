@@ -1,6 +1,7 @@
 #include "vmm/hw/ram.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "vmm/base/text.h"
 
@@ -8,7 +9,7 @@
 
 int ram_init(struct ram *ram, const struct ram_layout *layout, struct err *err)
 {
-	*ram = (struct ram){.layout = *layout};
+	*ram = (struct ram){.layout = *layout, .grain = (uint64_t)getpagesize() / PAGE_BYTES};
 	for (size_t i = 0; i < layout->count; i++)
 		ram->size += layout->region[i].size;
 
@@ -52,6 +53,22 @@ void *ram_at(const struct ram *ram, struct gpa address, uint64_t len)
 	return NULL;
 }
 
+struct page_run ram_widen(const struct ram *ram, struct page_run pages)
+{
+	uint64_t first = pages.first & -ram->grain;
+
+	return (struct page_run){
+		first, ((pages.first + pages.count + ram->grain - 1) & -ram->grain) - first};
+}
+
+struct page_run ram_narrow(const struct ram *ram, struct page_run pages)
+{
+	uint64_t first = (pages.first + ram->grain - 1) & -ram->grain;
+
+	return (struct page_run){first,
+				 max_u64((pages.first + pages.count) & -ram->grain, first) - first};
+}
+
 void ram_mark_dirty(struct ram *ram, const void *host, uint64_t len)
 {
 	if (!len)
@@ -59,8 +76,9 @@ void ram_mark_dirty(struct ram *ram, const void *host, uint64_t len)
 
 	uint64_t first = ram_page_of(ram, host);
 	uint64_t last = ram_page_of(ram, (const uint8_t *)host + len - 1);
+	struct page_run pages = ram_widen(ram, (struct page_run){first, last - first + 1});
 
-	pageset_add(&ram->dirty, first, last - first + 1);
+	pageset_add(&ram->dirty, pages.first, pages.count);
 }
 
 int ram_read(const struct ram *ram, struct gpa address, void *to, uint64_t len)
@@ -86,6 +104,9 @@ int ram_write(struct ram *ram, struct gpa address, const void *from, uint64_t le
 
 int ram_remap(struct ram *ram, struct page_run pages, int fd, uint64_t file_page)
 {
+	if (!ram_can_map(ram, pages, fd < 0 ? 0 : file_page))
+		return -EINVAL;
+
 	int flags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE | (fd < 0 ? MAP_ANONYMOUS : 0);
 	void *at = mmap(ram->host + pages.first * PAGE_BYTES, pages.count * PAGE_BYTES,
 			PROT_READ | PROT_WRITE, flags, fd, (off_t)(file_page * PAGE_BYTES));
@@ -103,6 +124,7 @@ int ram_unmap_from_guest(struct ram *ram, struct err *err)
 
 void ram_drop(struct ram *ram, struct page_run pages)
 {
+	pages = ram_narrow(ram, pages);
 	madvise(ram->host + pages.first * PAGE_BYTES, pages.count * PAGE_BYTES, MADV_DONTNEED);
 	pageset_add(&ram->dirty, pages.first, pages.count);
 }

@@ -29,7 +29,9 @@ struct ram {
 	uint8_t *host;
 	uint64_t size;
 	struct ram_layout layout;
-	/* Written since the last checkpoint. Guarded by the loop's lock. */
+	/* Pages in one of the host's, which is the least that it can map, free or log. */
+	uint64_t grain;
+	/* Written since the last checkpoint, in whole grains. Guarded by the loop's lock. */
 	struct pageset dirty;
 };
 
@@ -55,9 +57,21 @@ static inline uint64_t ram_page_of(const struct ram *ram, const void *host)
 	return (uint64_t)((const uint8_t *)host - ram->host) / PAGE_BYTES;
 }
 
-/* Replace pages with a private view of a file, or with zeros (fd -1), freeing what was there. */
+/* The whole grains that cover a run, and those that lie inside it. */
+struct page_run ram_widen(const struct ram *ram, struct page_run pages);
+struct page_run ram_narrow(const struct ram *ram, struct page_run pages);
+
+static inline bool ram_can_map(const struct ram *ram, struct page_run pages, uint64_t file_page)
+{
+	return !((pages.first | pages.count | file_page) & (ram->grain - 1));
+}
+
+/*
+ * Replace pages with a private view of a file, or with zeros (fd -1), freeing what was there.
+ * -EINVAL unless ram_can_map.
+ */
 MUST_CHECK int ram_remap(struct ram *ram, struct page_run pages, int fd, uint64_t file_page);
 /* Has KVM forget its mappings, so that its log shows every page that the guest then touches. */
 MUST_CHECK int ram_unmap_from_guest(struct ram *ram, struct err *err);
-/* Frees pages with no new mapping. They get back what the old one has, and so count as dirty. */
+/* Frees whole grains with no new mapping. They get what the old one has, and so count as dirty. */
 void ram_drop(struct ram *ram, struct page_run pages);

@@ -139,6 +139,21 @@ bool vm_prefault(struct vm *vm, struct page_run pages)
 	return true;
 }
 
+/* The log has a bit for each of the host's pages. */
+static void add_log(struct ram *ram, uint64_t first_page, const uint64_t *log, uint64_t pages)
+{
+	if (ram->grain == 1) {
+		pageset_add_bitmap(&ram->dirty, first_page, log, pages / 64);
+		return;
+	}
+	for (uint64_t word = 0; word * 64 * ram->grain < pages; word++)
+		for (uint64_t bits = log[word]; bits; bits &= bits - 1)
+			pageset_add(&ram->dirty,
+				    first_page + (word * 64 + (unsigned)__builtin_ctzll(bits)) *
+							 ram->grain,
+				    ram->grain);
+}
+
 int vm_collect_dirty(struct vm *vm, struct err *err)
 {
 	uint64_t first_page = 0;
@@ -154,7 +169,7 @@ int vm_collect_dirty(struct vm *vm, struct err *err)
 
 		if (rc)
 			return rc;
-		pageset_add_bitmap(&vm->ram->dirty, first_page, vm->dirty_log, pages / 64);
+		add_log(vm->ram, first_page, vm->dirty_log, pages);
 		first_page += pages;
 	}
 	return 0;

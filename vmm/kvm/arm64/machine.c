@@ -1,7 +1,6 @@
 /* The arm64 machine: its shape, its power controls, and what KVM must be told to make it. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "vmm/base/fields.h"
 #include "vmm/kvm/arm64/arm64.h"
@@ -50,16 +49,6 @@ bool arch_has_virtualization(void)
 
 int arch_check_kvm(int kvm_fd, struct err *err)
 {
-	long page_bytes = sysconf(_SC_PAGESIZE);
-
-	/* Layers are mapped, and writes are logged, a page at a time. */
-	if (page_bytes != (long)PAGE_BYTES)
-		return err_set(
-			err, ENOTSUP,
-			"this host's kernel has pages of %ld KiB, and vmm needs 4 KiB (boot a "
-			"kernel that was built with CONFIG_ARM64_4K_PAGES)",
-			page_bytes / 1024);
-
 	int rc = HOST_REQUIRE(kvm_fd, KVM_CAP_ARM_PSCI_0_2, err);
 
 	if (!rc)

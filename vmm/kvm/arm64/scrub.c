@@ -3,6 +3,8 @@
  * empties their TLBs. Nor does it let us deactivate a timer's interrupt, which would then never
  * come again. So each vCPU runs a few instructions of ours, from a page that it cannot write.
  */
+#include <sys/mman.h>
+
 #include "vmm/kvm/arm64/arm64.h"
 #include "vmm/kvm/arm64/gic.h"
 #include "vmm/kvm/arm64/layout.h"
@@ -10,10 +12,9 @@
 #define SCTLR ARM64_SYS_REG(3, 0, 1, 0, 0)
 #define SCTLR_MMU_OFF 0x30d00800
 
-/* The guest can read the whole page, so nothing else may be in it. */
-extern const uint8_t scrub_code[];
-__asm__(".pushsection .rodata.scrub, \"a\"\n"
-	".balign 4096\n"
+extern const uint8_t scrub_code[], scrub_code_end[];
+__asm__(".pushsection .rodata\n"
+	".balign 4\n"
 	"scrub_code:\n"
 	"	mov w1, #-1\n"
 	"	str w1, [x0]\n"
@@ -23,19 +24,25 @@ __asm__(".pushsection .rodata.scrub, \"a\"\n"
 	"	isb\n"
 	"	adr x0, scrub_code\n"
 	"	str wzr, [x0]\n" /* a write to a read-only slot comes to us as MMIO */
-	".balign 4096\n"
+	"scrub_code_end:\n"
 	".popsection\n");
 
+/* The guest can read the whole page, so nothing else may be in it. */
 int scrub_map_code(struct vm *vm, struct err *err)
 {
+	size_t bytes = vm->ram->grain * PAGE_BYTES;
+	void *page = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	struct kvm_userspace_memory_region slot = {
 		.slot = RAM_MAX_REGIONS,
 		.flags = KVM_MEM_READONLY,
 		.guest_phys_addr = SCRUB_CODE,
-		.memory_size = PAGE_BYTES,
-		.userspace_addr = (uintptr_t)scrub_code,
+		.memory_size = bytes,
+		.userspace_addr = (uintptr_t)page,
 	};
 
+	if (page == MAP_FAILED)
+		return err_sys(err, errno, "cannot create the VM");
+	memcpy(page, scrub_code, (uintptr_t)scrub_code_end - (uintptr_t)scrub_code);
 	return KVM_CALL(vm->fd, KVM_SET_USER_MEMORY_REGION, &slot, err);
 }
 
