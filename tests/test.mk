@@ -9,13 +9,13 @@ IMPORTERS := $(addprefix $(NATIVE_BUILD)/,bin/vmm-image guests/warm-image)
 .PHONY: test soak test-packages e2e-inputs short-inputs sdks
 
 test: test-packages ## Build, and run every test
-	+@BUILD=$(BUILD) tests/run
+	+@BUILD=$(NATIVE_BUILD) tests/run --arch $(ARCH)
 
 soak: test-packages ## The same with full repeat counts; takes hours in the lab
-	+@BUILD=$(BUILD) VMM_SOAK=1 tests/run
+	+@BUILD=$(NATIVE_BUILD) VMM_SOAK=1 tests/run --arch $(ARCH)
 
 test-packages:
-	@tools/setup/install-packages build lab image test $(if $(KERNEL_SOURCE),,kernel)
+	@tools/setup/install-packages build cross lab image test $(if $(KERNEL_SOURCE),,kernel)
 
 short-inputs: all kernel-stock $(GUESTS)/store.stamp
 e2e-inputs: short-inputs kernel $(GUESTS)/devel.stamp $(if $(CROSS_COMPILE),,sdks)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import sdk_rig
-from harness import GUESTS, IN_LAB, KERNELS, SOAK, Vmm
+from harness import ARCH, GUESTS, IN_LAB, KERNELS, SOAK, Vmm
 from jail_tools import ORDINARY_ID, Wrapped
 from mock_network import World
 from network_tools import make_probe_store
@@ -21,7 +21,8 @@ from snapshot_tools import scratch_folder, store_at
 
 
 def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if SOAK or not item.get_closest_marker("soak")]
+    unwanted = {"x86_64", "arm64", "soak"} - {ARCH, SOAK and "soak"}
+    items[:] = [item for item in items if not any(map(item.get_closest_marker, unwanted))]
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import time
@@ -9,9 +10,13 @@ from pathlib import Path
 
 IN_LAB = os.environ.get("VMM_LAB") == "1"
 SOAK = os.environ.get("VMM_SOAK") == "1"
+# tests/run names it, since it also collects the tests for a lab of another architecture.
+ARCH = os.environ.get("VMM_TEST_ARCH") or platform.machine().replace("aarch64", "arm64")
 
 KERNELS = Path(shutil.which("vmm") or "vmm").resolve().parent.parent / "lib/vmm"
 GUESTS = Path(os.environ.get("VMM_TEST_GUESTS", "build/guests"))
+# The one machine that arm64's short part boots.
+SHORT_SHAPE = ("--kernel", KERNELS / "kernel-stock", "--cpus", 2, "python")
 
 PRIVATE_MOUNTS = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
 

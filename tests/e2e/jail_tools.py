@@ -13,6 +13,9 @@ KIB, MIB = 1 << 10, 1 << 20
 ORDINARY_ID = 1234
 CGROUPS = Path("/sys/fs/cgroup")
 DELEGATION_HINT = "systemd-run --user --scope -p Delegate=yes"
+MECHANISMS = ("namespaces", "landlock", "seccomp")
+NAMESPACES = ("user", "mnt", "pid", "net", "ipc", "uts", "cgroup")
+KEEPER_CAPABILITIES = 1 << 1 | 1 << 3 | 1 << 5 | 1 << 28
 
 
 class Wrapped(Vmm):
@@ -77,6 +80,41 @@ def for_each_thread(process, read):
         with contextlib.suppress(FileNotFoundError, PermissionError, ProcessLookupError):
             found.append(read(task))
     return found
+
+
+def own_namespaces(task):
+    return {
+        name
+        for name in NAMESPACES
+        if os.readlink(task / "ns" / name) != os.readlink(f"/proc/self/ns/{name}")
+    }
+
+
+def filters_of(status):
+    """Beyond those that the tests themselves run under."""
+    return int(status["Seccomp_filters"]) - int(status_of(Path("/proc/self"))["Seccomp_filters"])
+
+
+def assert_jailed(about, wrapper_filters=0):
+    monitor = process_of(about, "monitor")
+    threads = for_each_thread(monitor, lambda task: (status_of(task), own_namespaces(task)))
+    assert len(threads) > about["cpus"]
+    for status, namespaces in threads:
+        for kind in "CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb":
+            assert int(status[kind], 16) == 0, (status["Name"], kind)
+        assert "0" not in f"{status['Uid']} {status['Gid']} {status['Groups']}".split()
+        assert status["NoNewPrivs"] == "1" and filters_of(status) == 1 + wrapper_filters
+        assert namespaces == set(NAMESPACES)
+    assert os.listdir(monitor / "root") == []
+    (mount,) = (monitor / "mounts").read_text().splitlines()
+    assert " / tmpfs ro," in mount
+    assert not (monitor / "net/route").read_text().splitlines()[1:]
+    assert (monitor / "environ").read_bytes() == b""
+
+    keeper = status_of(process_of(about, "keeper"))
+    assert keeper["NoNewPrivs"] == "1" and filters_of(keeper) == 1 + wrapper_filters
+    assert int(keeper["CapPrm"], 16) & ~KEEPER_CAPABILITIES == 0
+    assert about["jail"] == dict.fromkeys(MECHANISMS, True)
 
 
 def peak_bytes(process):

@@ -9,9 +9,11 @@ from agent_client import join_fields, split_fields
 
 HEADER_BYTES = 16
 # Paths of tags through the nested records.
+ARCHITECTURE = (10,)
 IMPORTED = (13,)
 CPUID = (16, 2, 1)
 MSRS = (16, 2, 6, 10)
+ARM64_MODEL = (16, 2, 1)
 
 
 def replaced(record, tags, value):

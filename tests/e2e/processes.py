@@ -39,6 +39,15 @@ def wait_until_all_end(vmm):
     wait_until(lambda: not processes_of(vmm), "every process has ended")
 
 
+def fails_cleanly(vmm, *args, **options):
+    wait_until_all_end(vmm)
+    before = vmm.files(trails=True)
+    line = vmm.fails(*args, **options)
+    wait_until_all_end(vmm)
+    assert vmm.files(trails=True) <= before
+    return line
+
+
 def stat_fields(pid):
     """/proc/PID/stat from its third field, the state."""
     return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()

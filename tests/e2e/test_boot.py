@@ -5,7 +5,8 @@ import re
 import shutil
 import subprocess
 
-from harness import GUESTS, KERNELS, PATIENCE, repeats
+import pytest
+from harness import ARCH, GUESTS, KERNELS, PATIENCE, repeats
 from processes import read_until
 
 INITRD = ("--initrd", GUESTS / "busybox.cpio")
@@ -18,8 +19,8 @@ def boot(vmm, script, *flags, status=0):
     return done.stdout.decode(errors="replace").replace("\r", ""), done.stderr.decode()
 
 
-def test_a_bzimage_boots_in_64_mib_and_reboot_is_reported(vmm):
-    kernel = KERNELS / "kernel-lean.bzImage"
+def test_a_compressed_kernel_boots_in_64_mib_and_reboot_is_reported(vmm):
+    kernel = KERNELS / {"x86_64": "kernel-lean.bzImage", "arm64": "kernel-lean.gz"}[ARCH]
     console, report = boot(vmm, "echo $((6*7)); reboot -f", "--kernel", kernel, "--mem", "64M")
     assert "42" in console.splitlines()
     assert "reboot" in report
@@ -60,6 +61,7 @@ def test_disks_are_written_in_place_unless_read_only(vmm, tmp_path):
     assert fixed.read_bytes().startswith(b"original")
 
 
+@pytest.mark.x86_64
 def test_acpi_tables_are_clean(vmm, tmp_path):
     script = (
         "cd /sys/firmware/acpi/tables; for t in [A-Z]*; do echo table $t $(base64 -w0 $t); done; "

@@ -1,50 +1,11 @@
 """Each failure gives one line and status 125, and leaves nothing behind."""
 
-import struct
 import subprocess
 
 import pytest
-from harness import KERNELS, PATIENCE, PRIVATE_MOUNTS
+from harness import PATIENCE, PRIVATE_MOUNTS
 from manifests import Manifest
-from processes import wait_until_all_end
-
-
-def fails_cleanly(vmm, *args, **options):
-    wait_until_all_end(vmm)
-    before = vmm.files(trails=True)
-    line = vmm.fails(*args, **options)
-    wait_until_all_end(vmm)
-    assert vmm.files(trails=True) <= before
-    return line
-
-
-def start_of(kernel, size):
-    with (KERNELS / kernel).open("rb") as file:
-        return file.read(size)
-
-
-def for_arm64(elf):
-    return elf[:18] + struct.pack("<H", 183) + elf[20:]
-
-
-BAD_KERNELS = {
-    "empty": (lambda: b"", "truncated"),
-    "truncated-elf": (lambda: start_of("kernel-lean", 3_000_000), "truncated"),
-    "truncated-bzimage": (lambda: start_of("kernel-lean.bzImage", 100_000), "truncated"),
-    "arm64-elf": (lambda: for_arm64(start_of("kernel-lean", 8192)), "arm64"),
-    "arm64-image": (lambda: (bytes(56) + b"ARM\x64").ljust(8192), "arm64"),
-    "text": (lambda: b"no kernel\n" * 1000, "neither"),
-}
-
-
-@pytest.mark.parametrize("kind", BAD_KERNELS)
-def test_a_bad_kernel_is_explained(vmm, tmp_path, kind):
-    content, cause = BAD_KERNELS[kind]
-    kernel = tmp_path / "image"
-    kernel.write_bytes(content())
-    line = fails_cleanly(vmm, "run", "--kernel", kernel, "static", "--", "/hello")
-    assert cause in line.replace(str(kernel), "") and str(kernel) in line
-    assert cause in fails_cleanly(vmm, "boot", "--kernel", kernel).replace(str(kernel), "")
+from processes import fails_cleanly, wait_until_all_end
 
 
 @pytest.mark.parametrize(

@@ -2,21 +2,25 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 from harness import IN_LAB, PATIENCE, repeats
 from jail_tools import (
     CGROUPS,
     DELEGATION_HINT,
+    MECHANISMS,
+    NAMESPACES,
     ORDINARY_ID,
     Wrapped,
+    assert_jailed,
     cgroup_of,
     checks_of,
     cpu_limit,
     descriptors_of,
+    filters_of,
     for_each_thread,
     host_limits_cpu,
+    own_namespaces,
     process_of,
     status_of,
     trail,
@@ -25,45 +29,7 @@ from jail_tools import (
 from processes import wait_until_all_end
 from snapshot_tools import layers_of, running
 
-MECHANISMS = ("namespaces", "landlock", "seccomp")
-NAMESPACES = ("user", "mnt", "pid", "net", "ipc", "uts", "cgroup")
-KEEPER_CAPABILITIES = 1 << 1 | 1 << 3 | 1 << 5 | 1 << 28
 MOST_WORKERS = 5
-
-
-def own_namespaces(task):
-    return {
-        name
-        for name in NAMESPACES
-        if os.readlink(task / "ns" / name) != os.readlink(f"/proc/self/ns/{name}")
-    }
-
-
-def filters_of(status):
-    """Beyond those that the tests themselves run under."""
-    return int(status["Seccomp_filters"]) - int(status_of(Path("/proc/self"))["Seccomp_filters"])
-
-
-def assert_jailed(about, wrapper_filters=0):
-    monitor = process_of(about, "monitor")
-    threads = for_each_thread(monitor, lambda task: (status_of(task), own_namespaces(task)))
-    assert len(threads) > about["cpus"]
-    for status, namespaces in threads:
-        for kind in "CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb":
-            assert int(status[kind], 16) == 0, (status["Name"], kind)
-        assert "0" not in f"{status['Uid']} {status['Gid']} {status['Groups']}".split()
-        assert status["NoNewPrivs"] == "1" and filters_of(status) == 1 + wrapper_filters
-        assert namespaces == set(NAMESPACES)
-    assert os.listdir(monitor / "root") == []
-    (mount,) = (monitor / "mounts").read_text().splitlines()
-    assert " / tmpfs ro," in mount
-    assert not (monitor / "net/route").read_text().splitlines()[1:]
-    assert (monitor / "environ").read_bytes() == b""
-
-    keeper = status_of(process_of(about, "keeper"))
-    assert keeper["NoNewPrivs"] == "1" and filters_of(keeper) == 1 + wrapper_filters
-    assert int(keeper["CapPrm"], 16) & ~KEEPER_CAPABILITIES == 0
-    assert about["jail"] == dict.fromkeys(MECHANISMS, True)
 
 
 def use_every_command(vmm, folder):

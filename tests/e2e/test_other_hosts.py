@@ -1,17 +1,24 @@
 """Hosts unlike this one. Each test starts a lab of its own, where it may change anything."""
 
 import pytest
-from harness import repeats
+from harness import ARCH, repeats
 from own_lab import in_lab
 
 pytestmark = pytest.mark.native
+
+# QEMU's CPU, and the line and words by which /proc/cpuinfo would show a random-number generator.
+WITHOUT_RANDOM = {
+    "x86_64": ("max,la57=off,rdrand=off,rdseed=off", "flags", {"rdrand", "rdseed"}),
+    "arm64": ("neoverse-n1", "Features", {"rng"}),
+}
 
 
 @pytest.mark.soak
 def test_a_host_without_rdrand_root_or_io_uring(tmp_path):
     """One test, because starting the lab and booting are most of its cost."""
+    cpu, label, generators = WITHOUT_RANDOM[ARCH]
     script = f"""
-        vmm run busybox -- grep -m1 ^flags /proc/cpuinfo >flags
+        vmm run busybox -- grep -m1 ^{label} /proc/cpuinfo >flags
         for i in $(seq {repeats(8, 100)}); do
             vmm run busybox -- sh -c 'head -c 16 /dev/random | md5sum' >>random
             vmm run busybox -- cat /proc/sys/kernel/random/boot_id >>ids
@@ -26,8 +33,8 @@ def test_a_host_without_rdrand_root_or_io_uring(tmp_path):
         $as_user vmm run busybox -- echo works >no-io-uring 2>&1 || true
         $as_user vmm doctor >doctor || true
         ls "$VMM_HOME/sandboxes" >left"""
-    lines_of = in_lab(tmp_path, script, "--cpu", "max,la57=off,rdrand=off,rdseed=off")
-    assert not {"rdrand", "rdseed"} & set(lines_of("flags")[0].split())
+    lines_of = in_lab(tmp_path, script, "--cpu", cpu)
+    assert not generators & set(lines_of("flags")[0].split())
     assert len(set(lines_of("random"))) == len(set(lines_of("ids"))) == repeats(8, 100)
     assert lines_of("user") == lines_of("no-io-uring") == ["works"]
     assert any("kernel.io_uring_disabled" in line for line in lines_of("doctor"))
@@ -36,6 +43,7 @@ def test_a_host_without_rdrand_root_or_io_uring(tmp_path):
     assert lines_of("left") == []
 
 
+@pytest.mark.x86_64
 def test_a_host_without_virtualization_points_to_the_lab(tmp_path):
     script = """
         vmm run python -- true 2>run || echo $? >>run

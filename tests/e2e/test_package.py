@@ -225,7 +225,7 @@ def test_the_lab_says_how_to_get_qemu(tmp_path):
     for tool in "dirname", "realpath":
         (tmp_path / tool).symlink_to(shutil.which(tool))
     said = call(shutil.which("vmm"), "lab", "--", "true", env={"PATH": str(tmp_path)}, status=125)
-    installer = re.search(r"qemu-system-x86_64.*\(run (.*) lab\)", said)[1]
+    installer = re.search(r"qemu-system-.*\(run (.*) lab\)", said)[1]
     assert Path(installer).parent == KERNELS / "lab" and os.access(installer, os.X_OK)
 
 

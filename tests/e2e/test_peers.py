@@ -1,5 +1,6 @@
 """The benchmark's peers. Their figures are not judged here."""
 
+import platform
 import shutil
 from pathlib import Path
 
@@ -31,5 +32,5 @@ def test_a_missing_peer_is_named_and_skipped(vmm):
     assert report["results"] == []
     assert [entry["reason"] for entry in report["skipped"]] == [
         f"there is no {program} on PATH"
-        for program in ("qemu-system-x86_64", "firecracker", "bwrap")
+        for program in (f"qemu-system-{platform.machine()}", "firecracker", "bwrap")
     ]

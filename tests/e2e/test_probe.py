@@ -2,8 +2,11 @@
 
 import contextlib
 
+import pytest
 from agent_client import HELLO, OK, Agent, decode, receive
 from harness import KERNELS
+
+pytestmark = pytest.mark.x86_64
 
 PROBE = ["--kernel", KERNELS / "probe", "--mem", "64M"]
 # Over half of the streams that it has room for.

@@ -5,6 +5,7 @@ import struct
 import time
 from datetime import datetime
 
+import pytest
 from agent_client import Agent
 from harness import IN_LAB, repeats, wait_until
 from manifests import CPUID, IMPORTED, Manifest
@@ -39,6 +40,7 @@ while True:
         vmm("rm", clone)
 
 
+@pytest.mark.x86_64
 def test_msrs_are_the_same_when_saved_again(vmm, small_sandbox):
     vmm("snapshot", small_sandbox, "first")
     first = Manifest(vmm, "first")
@@ -51,6 +53,7 @@ def test_msrs_are_the_same_when_saved_again(vmm, small_sandbox):
     assert {hex(msr) for msr in saved.keys() - VOLATILE_MSRS if again[msr] != saved[msr]} == set()
 
 
+@pytest.mark.x86_64
 def test_a_refused_msr_is_named(vmm, small_sandbox):
     vmm("snapshot", small_sandbox, "edited")
     manifest = Manifest(vmm, "edited")
@@ -59,6 +62,7 @@ def test_a_refused_msr_is_named(vmm, small_sandbox):
     assert len(vmm.json("ls", "--json")) == 1
 
 
+@pytest.mark.x86_64
 def test_missing_cpu_features_are_named(vmm, small_sandbox):
     vmm("snapshot", small_sandbox, "foreign")
     manifest = Manifest(vmm, "foreign")
@@ -115,6 +119,7 @@ while not os.path.exists("/tmp/stop"):
     vmm("attach", sandbox, number)
 
 
+@pytest.mark.x86_64
 def test_the_widest_vector_registers_survive(vmm, small_sandbox):
     number = vmm.text("exec", "--detach", small_sandbox, "--", "vectors", "/tmp/ready", "/tmp/go")
     wait_for_file(vmm, small_sandbox, "/tmp/ready")
