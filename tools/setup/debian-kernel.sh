@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Fetches Debian's prebuilt kernels without installing them. Source common.sh first.
-# A FLAVOUR, such as amd64 or cloud-arm64, ends in its architecture, which may be a foreign one.
+# A FLAVOUR, such as amd64, cloud-arm64 or arm64-16k, names an architecture, perhaps a foreign one.
 
 # fetch_apt_lists ARCHITECTURE FOLDER: fills FOLDER with the package lists of apt's sources.
 fetch_apt_lists() {
@@ -28,7 +28,8 @@ fetch_apt_lists() {
 # set_apt_options FLAVOUR: sets apt_options to what apt needs for the flavour's architecture.
 # A foreign one gets private lists, which need no root. They are renewed when the system's are.
 set_apt_options() {
-	local architecture=${1##*-} releases lists
+	local architecture=${1%-16k} releases lists
+	architecture=${architecture##*-}
 	type -P apt-cache >/dev/null || die "cannot fetch Debian's kernel without apt"
 	apt_options=()
 	[[ $architecture != "$(dpkg --print-architecture)" ]] || return 0
