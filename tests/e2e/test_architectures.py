@@ -2,6 +2,7 @@
 
 import gzip
 import struct
+import zlib
 
 import pytest
 from harness import ARCH, KERNELS, SHORT_SHAPE
@@ -33,7 +34,13 @@ def image_that_needs(memory_bytes):
 
 
 def gzip_bomb():
-    return gzip.compress(image_start().ljust(65 << 20, b"\0"), 1)
+    """Its header asks for little, but 64 MiB follow."""
+    packer = zlib.compressobj(wbits=31)
+    start, zeros = (
+        packer.compress(part) + packer.flush(zlib.Z_FULL_FLUSH)
+        for part in (image_start(), bytes(1 << 20))
+    )
+    return start + zeros * 64
 
 
 BAD_KERNELS = {

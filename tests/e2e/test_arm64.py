@@ -14,6 +14,7 @@ from jail_tools import Wrapped, assert_jailed
 from manifests import ARM64_MODEL, Manifest
 from mock_namespaces import DNS_V4
 from network_tools import hello, hint
+from processes import wait_until_all_end
 from snapshot_tools import ROOT, read_state, write_state
 
 pytestmark = pytest.mark.arm64
@@ -74,8 +75,8 @@ def test_only_an_allowed_download_works(vmm, world):
 def test_each_vcpu_keeps_its_vector_registers(vmm, sandbox):
     vmm("cp", GUESTS / "vectors", f"{sandbox}:/bin/vectors")
     start = """for c in 0 1; do taskset -c $c vectors /tmp/ready$c /tmp/go >/tmp/result$c & done
-        until [ -e /tmp/ready0 -a -e /tmp/ready1 ]; do sleep 0.05; done"""
-    finish = """: >/tmp/go; until [ -s /tmp/result0 -a -s /tmp/result1 ]; do sleep 0.05; done
+        until [ -e /tmp/ready0 -a -e /tmp/ready1 ]; do :; done"""
+    finish = """: >/tmp/go; until [ -s /tmp/result0 -a -s /tmp/result1 ]; do :; done
         cat /tmp/result?"""
     vmm.sh(sandbox, start)
     vmm("snapshot", sandbox, "holding")
@@ -88,35 +89,29 @@ def test_each_vcpu_keeps_its_vector_registers(vmm, sandbox):
     assert set(results) == {"kept 128 bits\nkept 128 bits"}
 
 
-FIND_DISK_IRQ = """disk=$(readlink /sys/block/vda/device); disk=${disk##*/}
-    irq=$(sed -n "s/:.* $disk$//p" /proc/interrupts); route=/proc/irq/$((irq))/smp_affinity_list"""
-# The disk's interrupt first goes where it did before the snapshot, and then to the other vCPU.
-INTERRUPT_EACH = f"""set -e; {FIND_DISK_IRQ}
-    count() {{ grep -E " (arch_timer|$disk)$" /proc/interrupts; }}
-    count
-    for c in 1 0; do
-        taskset -c $c sh -c 'sleep 0.05; dd if=/dev/vda of=/dev/null bs=4k count=2 iflag=direct'
-        echo 0 >$route
-    done
-    count"""
-
-
-def assert_interrupts_reach_each_vcpu(output):
-    rows = re.findall(r"^ *\d+: +(\d+) +(\d+) ", output, re.MULTILINE)
-    assert len(rows) == 4, output
-    for before, after in zip(rows[:2], rows[2:], strict=True):
+def assert_both_sources_reached_each_vcpu(output, disk):
+    for source in "arch_timer", disk:
+        before, after = re.findall(rf"^ *\d+: +(\d+) +(\d+) .* {source}$", output, re.MULTILINE)
         assert all(int(after[cpu]) > int(before[cpu]) for cpu in CPUS), output
 
 
 def test_timer_and_device_interrupts_reach_each_vcpu(vmm, sandbox):
-    vmm.sh(sandbox, f"{FIND_DISK_IRQ}; echo 1 >$route", *ROOT)
+    disk = Path(vmm.text("exec", sandbox, "--", "readlink", "/sys/block/vda/device")).name
+    route = f"/proc/irq/*/{disk}/../smp_affinity_list"
+    # The disk's interrupt first goes where it did before the snapshot, and then to the other vCPU.
+    script = f"""set -e; cat /proc/interrupts
+        for c in 1 0; do
+            taskset -c $c sleep 0.05; dd if=/dev/vda of=/dev/null bs=4k count=2 iflag=direct
+            echo 0 >$(echo {route})
+        done; cat /proc/interrupts"""
+    vmm.sh(sandbox, f"echo 1 >$(echo {route})", *ROOT)
     vmm("snapshot", sandbox, "routed")
-    vmm.sh(sandbox, f"{FIND_DISK_IRQ}; echo 0 >$route", *ROOT)
+    vmm.sh(sandbox, f"echo 0 >$(echo {route})", *ROOT)
     for _ in range(repeats(1, 20)):
         vmm("rollback", sandbox, "routed")
-        assert_interrupts_reach_each_vcpu(vmm.sh(sandbox, INTERRUPT_EACH, *ROOT))
-        restored = vmm.text("run", *ROOT, "routed", "--", "sh", "-c", INTERRUPT_EACH)
-        assert_interrupts_reach_each_vcpu(restored)
+        for command, target in ("exec", sandbox), ("run", "routed"):
+            output = vmm.text(command, *ROOT, target, "--", "sh", "-c", script)
+            assert_both_sources_reached_each_vcpu(output, disk)
 
 
 def test_rewritten_code_is_the_old_code_after_a_rollback(vmm, sandbox):
@@ -137,7 +132,8 @@ def test_rewritten_code_is_the_old_code_after_a_rollback(vmm, sandbox):
 def test_the_ways_to_end_are_told_apart(vmm, sandbox, key, reason):
     script = f"echo {key} >/proc/sysrq-trigger; sleep 1000"
     vmm.fails("exec", *ROOT, sandbox, "--", "sh", "-c", script)
-    line = vmm.fails("exec", sandbox, "--", "true")
+    wait_until_all_end(vmm)
+    line = vmm.json("inspect", sandbox)["stop_reason"]
     assert [word for word in ("power", "reboot", "panic") if word in line] == [reason]
 
 

@@ -17,8 +17,10 @@ __attribute__((used, section("returns_two"))) static int two(void)
 	return 2;
 }
 
-extern const char one_start[] __asm__("__start_returns_one"), one_end[] __asm__("__stop_returns_one");
-extern const char two_start[] __asm__("__start_returns_two"), two_end[] __asm__("__stop_returns_two");
+extern const char one_start[] __asm__("__start_returns_one"), one_end[] __asm__(
+								      "__stop_returns_one");
+extern const char two_start[] __asm__("__start_returns_two"), two_end[] __asm__(
+								      "__stop_returns_two");
 
 static void install(char *page, const char *start, const char *end)
 {

@@ -11,6 +11,7 @@ $(BUILD)/lib/vmm/bench-guest: $(call objects,tools/bench/guest/main.c)
 
 .PHONY: bench
 bench: ## Measure everything, into bench.json and bench.svg in the build folder
-	@tools/setup/install-packages build image $(if $(KERNEL_SOURCE),,kernel)
-	+@$(MAKE) --no-print-directory all kernel
+	@tools/setup/install-packages build image $(if $(CROSS_COMPILE),cross) \
+		$(if $(KERNEL_SOURCE),,kernel)
+	+@$(MAKE) --no-print-directory all kernel $(NATIVE_BUILD)/bin/vmm
 	@tools/bench/run $(BUILD) $(BENCH_OPTIONS)

@@ -172,9 +172,14 @@ static void describe(const struct peer *peer, struct result *result)
 		result_note(result, "It has no network device: this user cannot make a tap.");
 }
 
+static const char *program(void)
+{
+	return "firecracker";
+}
+
 static const struct peer_vmm firecracker = {
 	.name = "firecracker",
-	.program = "firecracker",
+	.program = program,
 	.prepare = prepare,
 	.boot = boot,
 	.snapshot = snapshot,

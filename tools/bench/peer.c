@@ -10,9 +10,6 @@
 #include "vmm/client/call.h"
 #include "vmm/client/template.h"
 
-#define CMDLINE                                                                                    \
-	"console=ttyS0 reboot=t panic=-1 pci=off tsc=nowatchdog no_timer_check "                   \
-	"swiotlb=noforce " GUEST_CMDLINE
 #define BOOT_POLL_US 20000
 #define MAX_ATTEMPTS 8
 #define ENTROPY_BYTES 64
@@ -105,10 +102,12 @@ static int make_snapshot(struct peer *peer, struct err *err)
 {
 	const struct workload *workload = peer->bench->workload;
 	const struct dialer dialer = {dial, peer};
+	char cmdline[512];
 	int rc;
 
+	snprintf(cmdline, sizeof(cmdline), "%s " GUEST_CMDLINE, peer_platform()->cmdline);
 	if ((rc = choose_machine(peer, err)) || (rc = peer->vmm->prepare(peer, err)) ||
-	    (rc = copy_image(peer, err)) || (rc = peer->vmm->boot(peer, CMDLINE, err)) ||
+	    (rc = copy_image(peer, err)) || (rc = peer->vmm->boot(peer, cmdline, err)) ||
 	    (rc = await_agent(peer, err)) || (rc = wake(peer, 0, err)) ||
 	    (rc = template_warm_up(&dialer, err)) ||
 	    (workload->prepare && (rc = workload->prepare(&dialer, err))))
@@ -208,7 +207,7 @@ static int measure(struct bench *bench, const struct peer_vmm *vmm,
 		   int (*time)(struct peer *peer, struct err *err), struct err *err)
 {
 	struct peer peer;
-	int rc = peer_open(&peer, bench, vmm->name, vmm->program, err);
+	int rc = peer_open(&peer, bench, vmm->name, vmm->program(), err);
 
 	peer.vmm = vmm;
 	if (!rc && !(rc = make_snapshot(&peer, err)))

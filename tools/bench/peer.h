@@ -31,7 +31,8 @@ struct peer {
 };
 
 struct peer_vmm {
-	const char *name, *program;
+	const char *name;
+	const char *(*program)(void);
 	/* A restored guest may act on the reset of vsock only after it has taken our connection. */
 	bool resets_late;
 	/* Off the clock. May return -ESKIPPED. */
@@ -47,6 +48,16 @@ struct peer_vmm {
 	void (*clean_up)(struct peer *peer);
 	void (*describe)(const struct peer *peer, struct result *result);
 };
+
+struct peer_platform {
+	const char *qemu, *qemu_machine;
+	const char *qemu_firmware; /* NULL if it needs none */
+	bool qemu_has_console;     /* one that the lean kernel has a driver for */
+	const char *cmdline;
+};
+
+/* platform.c */
+const struct peer_platform *peer_platform(void);
 
 /* peer_process.c. Call peer_close after peer_open, even if that failed. */
 MUST_CHECK int peer_open(struct peer *peer, struct bench *bench, const char *name,

@@ -187,6 +187,8 @@ int qemu_run(struct bench *bench, const char *script, qemu_prepare_fn *prepare, 
 
 	if (rc)
 		return rc;
+	if (!peer_platform()->qemu_has_console)
+		return err_set(err, ESKIPPED, "the lean kernel cannot drive QEMU's console here");
 	if (machine.files.modules.text[0])
 		return err_set(err, ENOENT, "QEMU needs the lean kernel (run make kernel)");
 	if (parse_size(bench->memory, &machine.memory))

@@ -1,4 +1,4 @@
-/* QEMU's microvm as a peer: RAM stays in a file that clones map privately, and QMP drives it. */
+/* QEMU as a peer: RAM stays in a file that clones map privately, and QMP drives it. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,7 +13,6 @@
 #include "vmm/client/call.h"
 
 #define VHOST_VSOCK "/dev/vhost-vsock"
-#define FIRMWARE "qboot.rom"
 
 static const char greeting[] =
 	"{\"execute\": \"qmp_capabilities\"}"
@@ -94,7 +93,8 @@ static int send_commands(struct peer *peer, const char *commands, int fd, struct
 /* `cmdline` is NULL for a clone, which then needs neither the kernel nor the initramfs. */
 static int launch(struct peer *peer, const char *cmdline, int control, struct err *err)
 {
-	char ram[128], size[32], cpus[32], qmp[64], vsock[64];
+	const struct peer_platform *platform = peer_platform();
+	char machine[160], ram[128], size[32], cpus[32], qmp[64], vsock[64];
 
 	snprintf(ram, sizeof(ram),
 		 "memory-backend-file,id=ram,mem-path=" PEER_MEMORY ",size=%" PRIu64 ",share=%s",
@@ -103,14 +103,14 @@ static int launch(struct peer *peer, const char *cmdline, int control, struct er
 	snprintf(cpus, sizeof(cpus), "%" PRIu64, peer->cpus);
 	snprintf(qmp, sizeof(qmp), "socket,id=qmp,fd=%d", control);
 	snprintf(vsock, sizeof(vsock), "vhost-vsock-device,guest-cid=%" PRIu32, guest_cid());
+	snprintf(machine, sizeof(machine), "%s,memory-backend=ram%s%s", platform->qemu_machine,
+		 platform->qemu_firmware ? ",firmware=" : "", platform->qemu_firmware ?: "");
 
-	static const char machine[] = "microvm,memory-backend=ram,x-option-roms=off,pit=off,"
-				      "pic=off,rtc=off,ioapic2=off";
 	static const char drive[] = "driver=file,node-name=root,aio=io_uring,filename=" PEER_DISK;
 	// clang-format off
 	const char *const arguments[] = {
 		"-M", machine, "-enable-kvm", "-cpu", "host", "-smp", cpus,
-		"-m", size, "-object", ram, "-bios", FIRMWARE,
+		"-m", size, "-object", ram,
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
 		"-serial", "stdio", "-chardev", qmp, "-mon", "qmp,mode=control",
 		"-global", "virtio-mmio.force-legacy=false",
@@ -139,9 +139,8 @@ static int launch_and_greet(struct peer *peer, const char *cmdline, struct err *
 
 static int prepare(struct peer *peer, struct err *err)
 {
-	static const char copy_firmware[] =
-		"\"$1\" -L help | while read -r folder; do\n"
-		"[ ! -e \"$folder/" FIRMWARE "\" ] || cp \"$folder/" FIRMWARE "\" .; done";
+	const char *firmware = peer_platform()->qemu_firmware;
+	char copy_firmware[256];
 
 	if (access(VHOST_VSOCK, R_OK | W_OK))
 		return err_set(err, ESKIPPED,
@@ -150,6 +149,12 @@ static int prepare(struct peer *peer, struct err *err)
 			       strerror(errno));
 	/* The one file that it would otherwise still read over the lab's 9p. */
 	setenv("GNUTLS_SYSTEM_PRIORITY_FILE", "/dev/null", 1);
+	if (!firmware)
+		return 0;
+	snprintf(copy_firmware, sizeof(copy_firmware),
+		 "\"$1\" -L help | while read -r folder; do\n"
+		 "[ ! -e \"$folder/%s\" ] || cp \"$folder/%s\" .; done",
+		 firmware, firmware);
 	return peer_shell(peer, copy_firmware, peer->program.text, err);
 }
 
@@ -211,9 +216,14 @@ static void describe(const struct peer *peer, struct result *result)
 	result_note(result, "It has no jail and no seccomp filter, and its clones share one disk.");
 }
 
+static const char *program(void)
+{
+	return peer_platform()->qemu;
+}
+
 static const struct peer_vmm qemu = {
 	.name = "qemu",
-	.program = "qemu-system-x86_64",
+	.program = program,
 	.resets_late = true,
 	.prepare = prepare,
 	.boot = launch_and_greet,

@@ -1,7 +1,8 @@
 /*
- * vectors READY GO: fills the vector registers, FPSR and FPCR, makes the directory READY, spins until
- * GO exists, and prints whether they kept their contents. It never sleeps, so a snapshot finds the
- * pattern in the vCPU and not in the guest kernel's memory. Each process has its own pattern.
+ * vectors READY GO: fills the vector registers, FPSR and FPCR, makes the directory READY, spins
+ * until GO exists, and prints whether they kept their contents. It never sleeps, so a snapshot
+ * finds the pattern in the vCPU and not in the guest kernel's memory. Each process has its own
+ * pattern.
  */
 #include <fcntl.h>
 #include <stdint.h>
