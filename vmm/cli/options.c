@@ -55,7 +55,7 @@ static const struct option {
 	{OPTIONS_MACHINE, 0, "cpus", VALUE_COUNT, AT(sandbox.cpus), "N", "vCPUs, 1 to 32 (default 1)"},
 	{OPTIONS_MACHINE, 0, "mem", VALUE_SIZE, AT(sandbox.memory), "SIZE", "memory, 64M to 64G (default 512M)"},
 	{OPTIONS_SANDBOX | OPTIONS_POOL | OPTIONS_BUILD, 0, "disk", VALUE_SIZE, AT(sandbox.disk), "SIZE", "size of the disk, up to 1T (default 8G)"},
-	{OPTIONS_MACHINE, 0, "kernel", VALUE_TEXT, AT(sandbox.kernel), "PATH", "an ELF or bzImage kernel (default: the installed one)"},
+	{OPTIONS_MACHINE, 0, "kernel", VALUE_TEXT, AT(sandbox.kernel), "PATH", "an ELF, bzImage or arm64 Image kernel (default: the installed one)"},
 	{OPTIONS_UPDATE, 0, "mem", VALUE_RATE, AT(limits.memory), "SIZE", "memory, up to what it started with"},
 	{OPTIONS_UPDATE, 0, "disk", VALUE_SIZE, AT(limits.disk), "SIZE", "size of the disk, which can only grow"},
 	{OPTIONS_LIMITS, 0, "ttl", VALUE_DURATION, AT(limits.ttl_ms), "TIME", "remove the sandbox after this long"},
