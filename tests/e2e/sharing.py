@@ -60,6 +60,10 @@ reports = []
 
 def pytest_runtest_logreport(report):
     reports.append(report)
+    if report.failed:
+        # pytest explains failures only at its end, which a stopped worker never reaches.
+        with (LEDGER.parents[1] / "failures.log").open("a") as out:
+            print(f"==== {LEDGER.name}: {report.nodeid}", report.longreprtext, sep="\n", file=out)
     if report.when == "teardown":
         outcomes = {phase.outcome for phase in reports}
         worst = next(name for name in ("failed", "skipped", "passed") if name in outcomes)
