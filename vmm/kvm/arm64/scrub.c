@@ -12,7 +12,8 @@
 #define SCTLR ARM64_SYS_REG(3, 0, 1, 0, 0)
 #define SCTLR_MMU_OFF 0x30d00800
 
-extern const uint8_t scrub_code[], scrub_code_end[];
+/* Hidden, or both would be reached through the GOT, where ld gives local labels one entry. */
+extern __attribute__((visibility("hidden"))) const uint8_t scrub_code[], scrub_code_end[];
 __asm__(".pushsection .rodata\n"
 	".balign 4\n"
 	"scrub_code:\n"
