@@ -7,10 +7,15 @@ from pathlib import Path
 from harness import repeats
 
 QUICKLY = ("--image", "busybox", "--mem", "128M", "-n", "1", "--json")
+PROGRAMS = {
+    "qemu": f"qemu-system-{platform.machine()}",
+    "firecracker": "firecracker",
+    "bubblewrap": "bwrap",
+}
 
 
 def test_a_peer_that_is_installed_is_measured(vmm):
-    vms = ["qemu", "firecracker"] if shutil.which("firecracker") else ["qemu"]
+    vms = [peer for peer in ("qemu", "firecracker") if shutil.which(PROGRAMS[peer])]
     for peer in repeats(["bubblewrap"], ["bubblewrap", *vms]):
         results = vmm.json("bench", peer, *QUICKLY)["results"]
         assert [(result["subject"], result["variant"]) for result in results] == [
@@ -28,9 +33,8 @@ def test_a_command_that_fails_in_a_peer_gives_no_figure(vmm):
 
 def test_a_missing_peer_is_named_and_skipped(vmm):
     only_vmm = {"PATH": str(Path(shutil.which("vmm")).parent)}
-    report = vmm.json("bench", "qemu", "firecracker", "bubblewrap", *QUICKLY, env=only_vmm)
+    report = vmm.json("bench", *PROGRAMS, *QUICKLY, env=only_vmm)
     assert report["results"] == []
     assert [entry["reason"] for entry in report["skipped"]] == [
-        f"there is no {program} on PATH"
-        for program in (f"qemu-system-{platform.machine()}", "firecracker", "bwrap")
+        f"there is no {program} on PATH" for program in PROGRAMS.values()
     ]
