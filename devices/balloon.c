@@ -32,7 +32,16 @@ struct balloon {
 	struct virtio_device dev;
 	balloon_release_fn *release;
 	void *context;
+	struct pageset waiting; /* given, but the rest of their grain is not yet */
 };
+
+static void forget_waiting(struct virtio_device *dev)
+{
+	struct pageset *waiting = &CONTAINER_OF(dev, struct balloon, dev)->waiting;
+
+	if (waiting->pages)
+		pageset_clear(waiting);
+}
 
 static void release_run(struct virtio_device *dev, struct page_run run)
 {
@@ -55,6 +64,18 @@ static void coalesce(struct virtio_device *dev, struct page_run *run, struct pag
 	}
 }
 
+/* The host frees only whole grains, and a guest gives their pages in any order. */
+static bool completes_grain(struct balloon *balloon, uint64_t page, struct page_run grain)
+{
+	if (grain.count == 1)
+		return true;
+	pageset_add(&balloon->waiting, page, 1);
+	if (pageset_span(&balloon->waiting, grain.first, grain.count) < grain.count)
+		return false;
+	pageset_remove(&balloon->waiting, grain.first, grain.count);
+	return true;
+}
+
 static uint32_t inflate(struct virtio_device *dev, struct virtq_chain *chain)
 {
 	struct page_run run = {0};
@@ -63,10 +84,16 @@ static uint32_t inflate(struct virtio_device *dev, struct virtq_chain *chain)
 	for (unsigned i = 0;
 	     i < MAX_PAGES_PER_CHAIN && iov_take(&chain->readable, frame, sizeof(frame)); i++) {
 		struct gpa address = {(uint64_t)load_le32(frame) << VIRTIO_BALLOON_PFN_SHIFT};
-		const void *page = ram_at(dev->env.ram, address, PAGE_BYTES);
+		const void *host = ram_at(dev->env.ram, address, PAGE_BYTES);
 
-		if (page)
-			coalesce(dev, &run, (struct page_run){ram_page_of(dev->env.ram, page), 1});
+		if (!host)
+			continue;
+
+		uint64_t page = ram_page_of(dev->env.ram, host);
+		struct page_run grain = ram_widen(dev->env.ram, (struct page_run){page, 1});
+
+		if (completes_grain(CONTAINER_OF(dev, struct balloon, dev), page, grain))
+			coalesce(dev, &run, grain);
 	}
 	release_run(dev, run);
 	return 0;
@@ -75,8 +102,8 @@ static uint32_t inflate(struct virtio_device *dev, struct virtq_chain *chain)
 /* Released pages stay mapped, so the guest gets them back by touching them. */
 static uint32_t deflate(struct virtio_device *dev, struct virtq_chain *chain)
 {
-	(void)dev;
 	(void)chain;
+	forget_waiting(dev);
 	return 0;
 }
 
@@ -107,6 +134,12 @@ static void serve(struct virtio_device *dev)
 static void reset(struct virtio_device *dev)
 {
 	store_le32(dev->config + CONFIG_INFLATED, 0);
+	forget_waiting(dev);
+}
+
+static void fini(struct virtio_device *dev)
+{
+	pageset_fini(&CONTAINER_OF(dev, struct balloon, dev)->waiting);
 }
 
 static void write_config(struct virtio_device *dev, const struct bus_access *access)
@@ -130,6 +163,7 @@ static int load(struct virtio_device *dev, struct fields *in, struct err *err)
 		return err_set(err, EINVAL, "its state is damaged");
 	store_le32(dev->config + CONFIG_TARGET, target);
 	store_le32(dev->config + CONFIG_INFLATED, inflated);
+	forget_waiting(dev);
 	return 0;
 }
 
@@ -143,6 +177,7 @@ static const struct virtio_ops balloon_ops = {
 	.write_config = write_config,
 	.save = save,
 	.load = load,
+	.fini = fini,
 };
 
 int virtio_balloon_create(struct virtio_device **out, const struct virtio_env *env,
@@ -158,6 +193,12 @@ int virtio_balloon_create(struct virtio_device **out, const struct virtio_env *e
 
 	balloon->release = release;
 	balloon->context = context;
+	if (env->ram->grain > 1 &&
+	    (rc = pageset_init(&balloon->waiting, env->ram->size / PAGE_BYTES))) {
+		virtio_destroy(*out);
+		*out = NULL;
+		return err_sys(err, rc, "cannot create the balloon");
+	}
 	return 0;
 }
 

@@ -56,6 +56,34 @@ static void reports_release_only_whole_pages(void **state)
 	assert_memory_equal(released.data, expected, sizeof(expected));
 }
 
+static void give(unsigned queue, uint32_t frame)
+{
+	struct buffer list = {MIB, sizeof(frame), false};
+
+	guest_write(&rig, MIB, &frame, sizeof(frame));
+	assert_int_equal(ring_exchange(&rig, queue, &list, 1), 0);
+}
+
+static void a_large_host_page_is_released_once_all_of_it_is_given(void **state)
+{
+	const uint32_t frames[] = {303, 400, 300, 402, 302, 401, 301};
+	const struct page_run expected = {300, 4};
+	struct err err;
+
+	(void)state;
+	rig_open(&rig, 8);
+	rig.ram.grain = 4;
+	assert_int_equal(virtio_balloon_create(&rig.dev, &rig.env, record_release, &released, &err),
+			 0);
+	rig_start(&rig, 0);
+	for (size_t i = 0; i < ARRAY_LEN(frames); i++)
+		give(INFLATE, frames[i]);
+	give(DEFLATE, 400);
+	give(INFLATE, 403);
+	assert_int_equal(released.len, sizeof(expected));
+	assert_memory_equal(released.data, &expected, sizeof(expected));
+}
+
 static void inflation_coalesces_pages_and_skips_those_outside_ram(void **state)
 {
 	const uint32_t frames[] = {300,
@@ -146,6 +174,8 @@ static void a_target_set_after_a_load_is_announced_on_resume(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_teardown(a_large_host_page_is_released_once_all_of_it_is_given,
+					  tear_down),
 		TEST(reports_release_only_whole_pages),
 		TEST(inflation_coalesces_pages_and_skips_those_outside_ram),
 		TEST(a_queue_of_huge_lists_is_served_a_bounded_share_at_a_time),
