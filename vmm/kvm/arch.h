@@ -11,8 +11,8 @@
 bool arch_has_virtualization(void);
 MUST_CHECK int arch_check_kvm(int kvm_fd, struct err *err);
 
-/* The argument of KVM_CREATE_VM. */
-unsigned long arch_vm_type(const struct vm *vm);
+/* Returns the argument of KVM_CREATE_VM. */
+MUST_CHECK int arch_vm_type(const struct vm *vm, struct err *err);
 /* After the memory slots and before the vCPUs; then after the vCPUs. */
 MUST_CHECK int arch_create_vm(struct vm *vm, struct err *err);
 MUST_CHECK int arch_init_vcpus(struct vm *vm, const struct vm_config *config, struct err *err);

@@ -78,7 +78,10 @@ int vm_create(struct vm *vm, const struct vm_config *config, struct err *err)
 		return err_sys(err, errno, "cannot create an eventfd");
 	if (!vm->cpus || vm->cpus > VM_MAX_CPUS)
 		return err_set(err, EINVAL, "a machine has from 1 to %d vCPUs", VM_MAX_CPUS);
-	vm->fd = KVM_CALL(vm->kvm_fd, KVM_CREATE_VM, (void *)arch_vm_type(vm), err);
+
+	long type = arch_vm_type(vm, err);
+
+	vm->fd = type < 0 ? (int)type : KVM_CALL(vm->kvm_fd, KVM_CREATE_VM, (void *)type, err);
 
 	/*
 	 * Slots come first, with their final flags: once there is an irqchip or an ioeventfd, a

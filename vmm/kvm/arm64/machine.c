@@ -1,8 +1,10 @@
 /* The arm64 machine: its shape, its power controls, and what KVM must be told to make it. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 #include "vmm/base/fields.h"
+#include "vmm/base/text.h"
 #include "vmm/kvm/arm64/arm64.h"
 #include "vmm/kvm/arm64/gic.h"
 #include "vmm/kvm/arm64/layout.h"
@@ -76,13 +78,17 @@ bool arch_handle_exit(struct vcpu *vcpu)
 }
 
 /* As few address bits as will do: KVM's tables get fewer levels, and Apple's M1 has only 36. */
-unsigned long arch_vm_type(const struct vm *vm)
+int arch_vm_type(const struct vm *vm, struct err *err)
 {
-	unsigned bits = FEWEST_ADDRESS_BITS;
+	int most = ioctl(vm->kvm_fd, KVM_CHECK_EXTENSION, KVM_CAP_ARM_VM_IPA_SIZE);
+	int bits = FEWEST_ADDRESS_BITS;
 
 	while (1ULL << bits < RAM_START + vm->ram->size)
 		bits++;
-	return KVM_VM_TYPE_ARM_IPA_SIZE(bits);
+	if (bits > most && most >= FEWEST_ADDRESS_BITS)
+		return err_set(err, EINVAL, "this host's guests can have at most %s (lower --mem)",
+			       format_size((1ULL << most) - RAM_START).text);
+	return (int)KVM_VM_TYPE_ARM_IPA_SIZE(bits);
 }
 
 int arch_create_vm(struct vm *vm, struct err *err)

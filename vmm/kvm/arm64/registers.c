@@ -134,6 +134,21 @@ static void name_register(uint64_t id, char *name, size_t capacity)
 			snprintf(name, capacity, "%s", names[i].name);
 }
 
+/*
+ * Kernels differ in which registers of absent features they list, and the ID registers have settled
+ * which features there are. Old ones take only the cache sizes of the core that they are running
+ * on.
+ */
+static bool may_refuse(const struct stored_register *reg, int rc)
+{
+	static const uint8_t zeros[LONGEST_VALUE];
+
+	if ((reg->id & KVM_REG_ARM_COPROC_MASK) == KVM_REG_ARM_DEMUX)
+		return true;
+	return rc == -ENOENT && (kind_of(reg->id) != REGISTER_MODEL ||
+				 !memcmp(reg->value.data, zeros, reg->value.len));
+}
+
 static int explain_refusal(struct vcpu *vcpu, const struct stored_register *reg, struct err *err)
 {
 	uint64_t wanted[LONGEST_VALUE / 8] = {0}, own[LONGEST_VALUE / 8] = {0};
@@ -158,7 +173,10 @@ int registers_load(struct vcpu *vcpu, enum register_kind kind, struct slice save
 
 	while (sound && saved.len) {
 		sound = register_next(&saved, &reg) && kind_of(reg.id) == kind;
-		if (sound && transfer(vcpu, KVM_SET_ONE_REG, reg.id, reg.value.data))
+
+		int rc = sound ? transfer(vcpu, KVM_SET_ONE_REG, reg.id, reg.value.data) : 0;
+
+		if (rc && !may_refuse(&reg, rc))
 			return explain_refusal(vcpu, &reg, err);
 	}
 	return sound ? 0 : err_set(err, EBADMSG, "the state of vCPU %u is damaged", vcpu->index);

@@ -136,9 +136,10 @@ bool arch_handle_exit(struct vcpu *vcpu)
 	}
 }
 
-unsigned long arch_vm_type(const struct vm *vm)
+int arch_vm_type(const struct vm *vm, struct err *err)
 {
 	(void)vm;
+	(void)err;
 	return 0;
 }
 
