@@ -2,7 +2,7 @@
 
 import struct
 
-from harness import wait_until
+from harness import ARCH, wait_until
 from manifests import Manifest
 
 READ, WRITTEN, LEARNED = (20,), (21,), (22,)
@@ -18,7 +18,8 @@ def test_a_snapshot_inherits_its_templates_and_learns_from_its_first_clone(vmm, 
     vmm("snapshot", "--sync", small_sandbox, "taught")
     manifest = Manifest(vmm, "taught")
     read, written = pages_in(manifest[READ]), pages_in(manifest[WRITTEN])
-    assert len(read) > 20 and len(written) > 20
+    assert len(written) > 20
+    assert len(read) > 20 or ARCH == "arm64"  # which records no reads
     assert not read & written
     assert not manifest[LEARNED]
 
