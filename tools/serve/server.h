@@ -36,6 +36,10 @@ struct server {
 	/* The network: what a sandbox has unless it asks, and the most that it may ask for. */
 	struct texts allow, ceiling, deny, ca_files;
 	const char *dns;
+
+	/* The fleet; see fleet/fleet.h. `bucket` is NULL for a server on its own. */
+	const char *bucket, *bucket_key, *advertised_url;
+	uint64_t lease_seconds, evict_below;
 };
 
 /* Counts a request, once its status is known. */
