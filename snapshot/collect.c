@@ -52,16 +52,20 @@ static int visit_if_reference(void *context, const char *name)
 							  : 0;
 }
 
+static int visit_if_there(struct walk *walk)
+{
+	int rc = store_each(walk->store, walk->folder, visit_if_reference, walk);
+
+	return rc == -ENOENT || rc == -ENOTDIR ? 0 : rc;
+}
+
 static int visit_subfolder(void *context, const char *name)
 {
 	struct walk walk = *(const struct walk *)context;
 	struct store_path folder = store_path(walk.folder, name);
 
 	walk.folder = folder.text;
-
-	int rc = store_each(walk.store, walk.folder, visit_if_reference, &walk);
-
-	return rc == -ENOENT || rc == -ENOTDIR ? 0 : rc; /* it has just been removed */
+	return visit_if_there(&walk); /* it may just have been removed */
 }
 
 int store_each_reference(const struct store *store, reference_visit_fn *visit, void *context)
@@ -72,6 +76,8 @@ int store_each_reference(const struct store *store, reference_visit_fn *visit, v
 
 	if (rc == -ENOENT) /* the first build makes it */
 		rc = 0;
+	if (!rc)
+		rc = visit_if_there(&(struct walk){store, KEPT_FOLDER, visit, context});
 	for (size_t i = 0; !rc && i < ARRAY_LEN(folders); i++) {
 		walk.folder = folders[i];
 		rc = store_each(store, walk.folder, visit_if_reference, &walk);
@@ -101,6 +107,10 @@ void describe_reference(const char *path, struct err *what, struct err *removal)
 	if (is_in(path, BUILDS_FOLDER)) {
 		err_format(what, 0, "a cached step of image %.*s", len, name);
 		err_format(removal, 0, "vmm gc");
+	}
+	if (is_in(path, KEPT_FOLDER)) {
+		err_format(what, 0, "the kept copy of sandbox %.*s", len, name);
+		err_format(removal, 0, "rm $VMM_HOME/%s", path);
 	}
 	store_restore_name(what->text);
 	store_restore_name(removal->text);
@@ -154,6 +164,9 @@ static int mark(void *context, const char *path)
 	int rc = store_read(marks->store, path, &manifest, &cause);
 
 	if (rc == -ENOENT)
+		return 0;
+	/* It only spares a download. */
+	if (rc && is_in(path, KEPT_FOLDER) && !unlinkat(marks->store->dir, path, 0))
 		return 0;
 	if (is_in(path, "templates/") && is_spent_template(marks, rc, &manifest) &&
 	    !unlinkat(marks->store->dir, path, 0))

@@ -48,7 +48,7 @@ void sandbox_new_id(char id[SANDBOX_ID_BYTES])
 	snprintf(id, SANDBOX_ID_BYTES, "%012" PRIx64, new_id() >> 16);
 }
 
-static bool is_id(const char *text)
+bool sandbox_is_id(const char *text)
 {
 	return strspn(text, "0123456789abcdef") == SANDBOX_ID_BYTES - 1 &&
 	       !text[SANDBOX_ID_BYTES - 1];
@@ -169,7 +169,7 @@ static bool read_name(const struct store *store, const char *name, char id[SANDB
 		readlinkat(store->dir, store_path("names", name).text, id, SANDBOX_ID_BYTES - 1);
 
 	id[len < 0 ? 0 : len] = '\0';
-	return is_id(id);
+	return sandbox_is_id(id);
 }
 
 /* Drops a name whose sandbox is no more. The lock keeps it from taking a new claim for the old. */
@@ -342,7 +342,7 @@ enum sandbox_state sandbox_dir_probe(const struct store *store, const char *id, 
 
 static int probe_one(void *store, const char *name)
 {
-	if (is_id(name))
+	if (sandbox_is_id(name))
 		sandbox_dir_probe(store, name, NULL);
 	return 0;
 }
@@ -352,7 +352,7 @@ static int sweep_one(void *store, const char *name)
 	struct sandbox_record record;
 	struct err ignored;
 
-	if (is_id(name) && sandbox_dir_probe(store, name, NULL) == SANDBOX_IS_RUNNING &&
+	if (sandbox_is_id(name) && sandbox_dir_probe(store, name, NULL) == SANDBOX_IS_RUNNING &&
 	    !sandbox_record_read(store, name, &record, &ignored) &&
 	    record.listing == SANDBOX_RETIRED)
 		sandbox_dir_remove(store, name);
@@ -391,7 +391,7 @@ void sandbox_dir_sweep_if_few(const struct store *store)
 int sandbox_resolve(const struct store *store, const char *text, char id[SANDBOX_ID_BYTES],
 		    struct err *err)
 {
-	if (is_id(text) && !faccessat(store->dir, sandbox_folder(text).text, F_OK, 0))
+	if (sandbox_is_id(text) && !faccessat(store->dir, sandbox_folder(text).text, F_OK, 0))
 		return text_copy(id, SANDBOX_ID_BYTES, text);
 	if (!store_check_name("sandbox", text, err) && read_name(store, text, id))
 		return 0;

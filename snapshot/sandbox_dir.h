@@ -48,6 +48,7 @@ enum sandbox_state {
 struct store_path sandbox_folder(const char *id);
 struct store_path sandbox_file(const char *id, const char *file);
 void sandbox_new_id(char id[SANDBOX_ID_BYTES]);
+bool sandbox_is_id(const char *text);
 
 /* Makes the folder and claims the name. Returns the folder's descriptor, which holds the lock. */
 MUST_CHECK int sandbox_dir_create(const struct store *store, const struct sandbox_record *record,

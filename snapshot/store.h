@@ -16,6 +16,8 @@
 #define POOLS_FOLDER "pools"
 /* The layers that images were pulled from. The first pull makes it. */
 #define BLOBS_FOLDER "blobs"
+/* References to what a server has pushed and given up, by the sandbox's id. The first makes it. */
+#define KEPT_FOLDER "kept"
 
 struct store {
 	int dir;
