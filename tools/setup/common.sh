@@ -32,7 +32,7 @@ require_tools() {
 # libraries ARCH: prints the Debian packages that the programs are compiled against.
 libraries() {
 	printf '%s\n' libc6-dev liburing-dev libjansson-dev libmd-dev zlib1g-dev libarchive-dev \
-		libext2fs-dev libssl-dev libc-ares-dev libhttp-parser-dev libcurl4-openssl-dev \
+		libext2fs-dev libssl-dev libzstd-dev libc-ares-dev libhttp-parser-dev libcurl4-openssl-dev \
 		libmicrohttpd-dev libgnutls28-dev nettle-dev
 	[[ $1 != arm64 ]] || echo libfdt-dev
 }
