@@ -18,7 +18,8 @@ enum {
 	POLICY_PROTECT = 7,
 	POLICY_NET_RATE = 8,
 	POLICY_NETWORKED = 9,
-	POLICY_LAST_TAG = POLICY_NETWORKED,
+	POLICY_LEASED = 10,
+	POLICY_LAST_TAG = POLICY_LEASED,
 };
 
 int policy_protect(struct policy *policy, const char *path, struct err *err)
@@ -73,6 +74,8 @@ void policy_encode(const struct policy *policy, struct buf *out)
 		put_u64(out, POLICY_NET_RATE, policy->net_rate);
 	if (policy->networked)
 		put_u64(out, POLICY_NETWORKED, 1);
+	if (policy->leased)
+		put_u64(out, POLICY_LEASED, 1);
 	for (const char *path = NULL; (path = policy_next_protected(policy, path));)
 		put_str(out, POLICY_PROTECT, path);
 }
@@ -90,6 +93,7 @@ int policy_decode(struct policy *policy, struct slice record)
 	policy->read_only = get_u64(&in, POLICY_READ_ONLY);
 	policy->net_rate = get_u64_or(&in, POLICY_NET_RATE, 0);
 	policy->networked = get_u64_or(&in, POLICY_NETWORKED, 0);
+	policy->leased = get_u64_or(&in, POLICY_LEASED, 0);
 	policy->protected_len = 0;
 	for (struct field field; field_next(&record, &field);) {
 		/* A rule that this release does not know is one that it cannot enforce. */

@@ -17,6 +17,7 @@ struct policy {
 	unsigned waived; /* a set of enum mechanism */
 	bool read_only;
 	bool networked; /* its folder has network settings */
+	bool leased;    /* it runs only while its host has a lease; see host_lease.h */
 	size_t protected_len;
 	char protected_paths[POLICY_PATH_BYTES]; /* each ends with a NUL */
 };

@@ -90,6 +90,8 @@ static const struct allowed_call keeper[] = {
 	/* Its children: the monitor, which it has a handle on, and a copy of itself for chores. */
 	ANY(pidfd_send_signal), ANY(wait4), IF_BITS(clone, 0, NEW_NAMESPACES, 0), ANY(pipe2),
 	ANY(set_robust_list), ANY(close_range), IF(setpriority, 1, 0), IF(prctl, 0, PR_SET_NAME),
+	/* The thread that watches the host's lease. */
+	ANY(rt_sigprocmask), ANY(rseq), ANY(exit),
 	ANY(getrandom), ANY(getpid),
 	ANY(sysinfo),				/* qsort asks how much memory there is */
 	END,

@@ -1,4 +1,5 @@
 /* Talking to the gateway, which the guest or a server may have taken over. */
+#include <pthread.h>
 #include <sys/socket.h>
 
 #include "vmm/base/deadline.h"
@@ -11,13 +12,33 @@
 #define REPLY_MS 30000
 #define EXIT_MS 3000
 
+/* Guards changes of the channel, for gateway_dismiss. */
+static pthread_mutex_t channel_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void gateway_adopt(struct gateway *gateway, int *channel)
+{
+	pthread_mutex_lock(&channel_lock);
+	gateway->channel = fd_take(channel);
+	pthread_mutex_unlock(&channel_lock);
+}
+
+void gateway_dismiss(const struct gateway *gateway)
+{
+	pthread_mutex_lock(&channel_lock);
+	if (gateway->channel >= 0)
+		shutdown(gateway->channel, SHUT_WR);
+	pthread_mutex_unlock(&channel_lock);
+}
+
 void gateway_close(struct gateway *gateway)
 {
+	pthread_mutex_lock(&channel_lock);
 	fd_close(&gateway->channel);
 	fd_close(&gateway->tap);
 	buf_free(&gateway->in);
 	secrets_erase(&gateway->out);
 	*gateway = NO_GATEWAY;
+	pthread_mutex_unlock(&channel_lock);
 }
 
 /* A sandbox does not run on without the gateway that it had, but one that never worked may go. */
@@ -27,6 +48,8 @@ static void lose_gateway(struct keeper *keeper, int rc, struct err *err)
 	bool was_first_answer = gateway->reply_due && !gateway->plugged;
 
 	gateway_close(gateway);
+	if (keeper->lease.has_lapsed) /* it was dismissed */
+		return;
 	if (was_first_answer)
 		network_configured(keeper, rc, err);
 	else
@@ -222,7 +245,7 @@ void gateway_finish(struct keeper *keeper)
 	uint64_t deadline = deadline_after_ms(EXIT_MS);
 
 	gateway->reply_due = 0;
-	shutdown(gateway->channel, SHUT_WR);
+	gateway_dismiss(gateway);
 	while (gateway->channel >= 0 && monotonic_ns() < deadline &&
 	       !fd_wait(gateway->channel, POLLIN, deadline))
 		gateway_service(keeper);

@@ -31,6 +31,7 @@ enum watched {
 	WATCH_REHEARSAL,
 	WATCH_FLUSH,
 	WATCH_COMPACTION,
+	WATCH_LEASE, /* it only wakes the loop */
 	WATCH_FIRST_LINK,
 };
 
@@ -146,6 +147,8 @@ static void pause_when_idle(struct keeper *keeper)
 
 static void expire(struct keeper *keeper)
 {
+	if (lease_has_lapsed(keeper)) /* both at once, as after a suspend */
+		return;
 	audit_overrun(&keeper->audit, COUNTER_TIME, 1, NULL);
 	end_because(keeper, FATE_REMOVED, "the sandbox reached its --ttl and was removed");
 }
@@ -196,6 +199,15 @@ static bool run_timers(struct keeper *keeper, uint64_t *next)
 		chores_start(keeper, CHORE_FLUSH);
 	else
 		return false;
+	return true;
+}
+
+/* The same, once the guest has been halted. Nothing is left to do but to pause it. */
+static bool run_pause_timer(struct keeper *keeper, uint64_t *next)
+{
+	if (keeper->lease.pause_due && !is_due(keeper->lease.pause_due, monotonic_ns(), next))
+		return false;
+	lease_pause(keeper);
 	return true;
 }
 
@@ -258,6 +270,7 @@ static void poll_once(struct keeper *keeper, uint64_t deadline)
 		[WATCH_REHEARSAL] = keeper->standby.rehearsal,
 		[WATCH_FLUSH] = keeper->chores.worker[CHORE_FLUSH].sign_of_life,
 		[WATCH_COMPACTION] = keeper->chores.worker[CHORE_COMPACT].sign_of_life,
+		[WATCH_LEASE] = keeper->lease.alarm[0],
 	};
 	size_t links = keeper->link_count;
 	struct pollfd *listeners = &watch[WATCH_FIRST_LINK + 2 * links];
@@ -286,7 +299,7 @@ static void run(struct keeper *keeper)
 	while (keeper->stage != STAGE_ENDING) {
 		uint64_t next = 0;
 
-		if (!run_timers(keeper, &next))
+		if (!(keeper->lease.has_lapsed ? run_pause_timer : run_timers)(keeper, &next))
 			poll_once(keeper, next);
 		keeper_serve_requests(keeper);
 		drop_finished_links(keeper);
@@ -447,7 +460,7 @@ int keeper_main(struct launch *launch, int connection)
 	keeper.folder = launch->folder_lock;
 	keeper.starter = connection;
 	keeper.listener = keeper.signals = keeper.owner = keeper.agent = -1;
-	keeper.chain.top_fd = -1;
+	keeper.chain.top_fd = keeper.lease.alarm[0] = -1;
 	for (int chore = 0; chore < CHORE_COUNT; chore++)
 		keeper.chores.worker[chore].sign_of_life = -1;
 	keeper.console = (struct console_log){.folder = -1, .fd = -1};

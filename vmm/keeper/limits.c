@@ -113,6 +113,8 @@ void limits_count_throttling(struct keeper *keeper)
 void limits_watch(struct keeper *keeper)
 {
 	schedule_watch(keeper);
+	if (lease_has_lapsed(keeper)) /* its own thread sleeps through one that is cut short */
+		return;
 	limits_count_throttling(keeper);
 	watch_memory(keeper);
 	watch_disk(keeper);

@@ -103,7 +103,7 @@ static void replace_gateway(struct keeper *keeper, int rc, struct err *err)
 	if (network->gateway.channel >= 0 ||
 	    !net_settings_need_gateway(buf_slice(&network->settings)))
 		return;
-	network->gateway.channel = fd_take(&network->change.spare_gateway);
+	gateway_adopt(&network->gateway, &network->change.spare_gateway);
 	network->configure_due = monotonic_ns();
 	if (network->gateway.channel < 0)
 		keeper_end(keeper, FATE_STOPPED, rc, err);
@@ -169,7 +169,7 @@ static void begin(struct keeper *keeper, struct link *link, struct slice grants)
 	network_adopt_authority(network, grants);
 	secrets_erase_variables(settings);
 	if (network->gateway.channel < 0 && net_settings_need_gateway(settings))
-		network->gateway.channel = fd_take(&link->passed);
+		gateway_adopt(&network->gateway, &link->passed);
 	network->change.spare_gateway = fd_take(&link->passed);
 	if (network->gateway.channel >= 0)
 		gateway_configure(keeper, settings, grants);

@@ -79,6 +79,9 @@ struct pollfd gateway_watch(const struct gateway *gateway);
 bool gateway_service(struct keeper *keeper);
 void gateway_timed_out(struct keeper *keeper);
 void gateway_finish(struct keeper *keeper);
+void gateway_adopt(struct gateway *gateway, int *channel);
+/* Any thread. The gateway cuts every connection, and exits. */
+void gateway_dismiss(const struct gateway *gateway);
 void gateway_close(struct gateway *gateway);
 
 /* net_change.c. The serve_ functions are requests, and leave a link waiting if they must. */

@@ -272,11 +272,18 @@ static const struct request_kind {
 	{CONTROL_PUBLISH, false, false, 1 << CONTROL_HOST_PORT | 1 << CONTROL_PORT, serve_publish},
 	{CONTROL_UNPUBLISH, false, false, 1 << CONTROL_HOST_PORT, serve_unpublish},
 	{CONTROL_DIAL, true, false, 1 << CONTROL_PORT, serve_dial},
+	{CONTROL_BIND, false, false, 0, serve_bind},
 	{CONTROL_REHEARSE, true, false, 0, serve_rehearse},
 	{CONTROL_LOADED, true, false, 1ULL << CONTROL_OUTLIVES_CLIENT | 1ULL << CONTROL_COPIED,
 	 serve_loaded},
 	{FRAME_OK, false, true, 0, serve_keep},
 };
+
+static bool needs_no_lease(uint16_t request)
+{
+	return request == CONTROL_STATUS || request == CONTROL_STATS || request == CONTROL_REMOVE ||
+	       request == CONTROL_PAUSE || request == CONTROL_BIND;
+}
 
 /* Leaves the link waiting if its request needs a guest that is not awake yet. */
 static int serve(struct keeper *keeper, struct link *link, struct err *err)
@@ -292,6 +299,8 @@ static int serve(struct keeper *keeper, struct link *link, struct err *err)
 			       keeper->record->id);
 	if (loading_holds_back(keeper, request.type))
 		return 0;
+	if (!needs_no_lease(request.type) && lease_check(keeper, err))
+		return -EHOSTUNREACH;
 	if (request.type >= AGENT_HELLO && request.type <= AGENT_LAST_REQUEST &&
 	    request.type != AGENT_WAKE && request.type != AGENT_DIAL && !link->hold)
 		return awake ? relay_to_agent(keeper, link, err) : 0;

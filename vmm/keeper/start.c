@@ -188,6 +188,8 @@ int keeper_start(struct keeper *keeper, struct err *err)
 
 	phase_end(&keeper->launch->phases, PHASE_STORE);
 	if (!rc)
+		rc = lease_check(keeper, err);
+	if (!rc)
 		rc = send_start(keeper, &handover, err);
 	handover_free(&handover);
 	if (!rc)
@@ -197,5 +199,7 @@ int keeper_start(struct keeper *keeper, struct err *err)
 		rc = keeper_confine(keeper, err);
 	if (!rc)
 		rc = await_start(keeper, err);
+	if (!rc && keeper->record->policy.leased)
+		rc = lease_begin_watch(keeper, err);
 	return rc ? rc : keeper_begin_guest(keeper, err);
 }

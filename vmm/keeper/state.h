@@ -1,4 +1,4 @@
-/* What the keeper's files share. The keeper has one thread. */
+/* What the keeper's files share. The keeper has one thread, but for that of lease.c. */
 #pragma once
 
 #include "snapshot/chain.h"
@@ -64,6 +64,13 @@ struct limits {
 	uint64_t memory_grace_ends;
 };
 
+struct lease {
+	_Atomic bool has_lapsed; /* the guest has been halted, for good */
+	int alarm[2];            /* a pipe that the watching thread closes then */
+	int monitor;             /* that thread's copy of the monitor's handle, which it borrows */
+	uint64_t pause_due;      /* after a pause that failed */
+};
+
 /* What a message to the agent carries. */
 enum wake_kind {
 	WAKE_WHOLE,
@@ -88,6 +95,7 @@ struct keeper {
 	struct chores chores;
 	struct rehearsal rehearsal;
 	struct limits limits;
+	struct lease lease;
 	struct audit audit;
 	struct network network;
 	struct standby standby;
@@ -193,6 +201,17 @@ void limits_count_throttling(struct keeper *keeper);
 uint64_t limits_private_memory(const struct keeper *keeper);
 /* Applies a CONTROL_UPDATE, but for the guest's own part. */
 MUST_CHECK int limits_update(struct keeper *keeper, struct fields *in, struct err *err);
+
+/* lease.c */
+/* Once the monitor has started. */
+MUST_CHECK int lease_begin_watch(struct keeper *keeper, struct err *err);
+/* These read the lease if the sandbox is bound to it, and halt the guest if it has run out. */
+MUST_CHECK int lease_check(struct keeper *keeper, struct err *err);
+bool lease_has_lapsed(struct keeper *keeper);
+/* For a guest that has been halted. Unless the sandbox then ends, it sets pause_due. */
+void lease_pause(struct keeper *keeper);
+MUST_CHECK int serve_bind(struct keeper *keeper, struct link *link, struct fields *in,
+			  struct err *err);
 
 /* chores.c */
 void chores_note_checkpoint(struct keeper *keeper);

@@ -20,14 +20,43 @@ static void set_immediate_exit(struct vm *vm, uint8_t value)
 		__atomic_store_n(&vm->vcpu[i].run->immediate_exit, value, __ATOMIC_SEQ_CST);
 }
 
+static void kick_all(struct vm *vm)
+{
+	set_immediate_exit(vm, 1);
+	for (unsigned i = 0; i < vm->cpus; i++)
+		pthread_kill(vm->vcpu[i].thread, KICK_SIGNAL);
+}
+
 static void pause_locked(struct vm *vm)
 {
 	if (vm->pausing)
 		return;
 	vm->pausing = true;
-	set_immediate_exit(vm, 1);
-	for (unsigned i = 0; i < vm->cpus; i++)
-		pthread_kill(vm->vcpu[i].thread, KICK_SIGNAL);
+	kick_all(vm);
+}
+
+static struct vm *vm_to_halt; /* a handler takes no argument */
+
+static void on_halt(int signal_number)
+{
+	int saved_errno = errno;
+
+	(void)signal_number;
+	vm_to_halt->halted = true;
+	kick_all(vm_to_halt);
+	errno = saved_errno;
+}
+
+void vm_halt_on_signal(struct vm *vm, int signal_number)
+{
+	sigset_t only;
+
+	vm_to_halt = vm;
+	sigaction(signal_number, &(struct sigaction){.sa_handler = on_halt}, NULL);
+	/* It goes to a vCPU's thread, since this one may be stuck in a write. */
+	sigemptyset(&only);
+	sigaddset(&only, signal_number);
+	pthread_sigmask(SIG_BLOCK, &only, NULL);
 }
 
 void vm_pause(struct vm *vm)
@@ -69,10 +98,10 @@ static bool run_errand(struct vcpu *vcpu)
 {
 	int failed;
 
-	vcpu->run->immediate_exit = 0;
-	do
+	do {
+		vcpu->run->immediate_exit = 0;
 		failed = ioctl(vcpu->fd, KVM_RUN, 0);
-	while (failed && errno == EINTR);
+	} while (failed && errno == EINTR);
 	vcpu->run->immediate_exit = 1;
 	/* The second run only finishes the access. */
 	return !failed && vcpu->run->exit_reason == KVM_EXIT_MMIO && ioctl(vcpu->fd, KVM_RUN, 0) &&
@@ -117,6 +146,8 @@ static void park_if_asked(struct vcpu *vcpu)
 	struct vm *vm = vcpu->vm;
 
 	pthread_mutex_lock(&vm->lock);
+	if (vm->halted)
+		pause_locked(vm);
 	if (vm->pausing) {
 		if (++vm->parked == vm->cpus)
 			fd_signal(vm->event_fd);
@@ -208,6 +239,9 @@ void vm_resume(struct vm *vm)
 	if (vm->end == VM_ALIVE) {
 		vm->pausing = false;
 		set_immediate_exit(vm, 0);
+		/* Only now: a halt that this misses sets immediate_exit after that. */
+		if (vm->halted)
+			pause_locked(vm);
 	}
 	pthread_mutex_unlock(&vm->lock);
 	pthread_cond_broadcast(&vm->resumed);

@@ -40,6 +40,7 @@ struct vm {
 	uint64_t *dirty_log;
 	int (*confine)(struct err *err);
 	int event_fd; /* signalled when the last vCPU parks, and when the guest ends */
+	_Atomic bool halted;
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t resumed, errands_done;
@@ -74,6 +75,8 @@ MUST_CHECK int vm_boot(struct vm *vm, struct gpa entry, struct err *err);
 /* Gives each vCPU a thread, which calls `confine` (unless NULL) and parks. Await that next. */
 MUST_CHECK int vm_start_threads(struct vm *vm, int (*confine)(struct err *err), struct err *err);
 MUST_CHECK int vm_await_threads(struct vm *vm, struct err *err);
+/* After that, this signal parks the vCPUs for good: vm_resume then does nothing. */
+void vm_halt_on_signal(struct vm *vm, int signal_number);
 void vm_resume(struct vm *vm);
 /* Asks the vCPUs to park. Run the loop until vm_is_paused, since they may be waiting for it. */
 void vm_pause(struct vm *vm);

@@ -171,6 +171,8 @@ static int start_confined_threads(struct monitor *monitor, struct err *err)
 
 	if (!rc)
 		rc = vm_start_threads(&monitor->vm, filtered ? confine_vcpu : NULL, err);
+	if (!rc && monitor->is_sandbox)
+		vm_halt_on_signal(&monitor->vm, MONITOR_HALT_SIGNAL);
 	if (!rc && filtered)
 		rc = jail_install_filter(!loop_ring(monitor->loop) ? FILTER_IO_EPOLL
 					 : monitor->makes_template ? FILTER_IO_URING_AT_BOOT

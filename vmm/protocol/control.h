@@ -26,6 +26,7 @@ enum control_frame {
 	CONTROL_PUBLISH = 0x109,
 	CONTROL_UNPUBLISH = 0x10a,
 	CONTROL_DIAL = 0x10b,
+	CONTROL_BIND = 0x10c,
 	CONTROL_REHEARSE = 0x180, /* for vmm's own use; see vmm/keeper/working_set.c */
 	CONTROL_LOADED = 0x181,   /* the same; see vmm/keeper/loading.c */
 };

@@ -4,11 +4,15 @@
  */
 #pragma once
 
+#include <signal.h>
+
 #include "vmm/base/frame.h"
 
 /* Where the monitor finds its end. */
 #define MONITOR_CHANNEL_FD 3
 #define MONITOR_MAX_PAYLOAD (512 * MIB)
+/* Once it has started: stops its vCPUs for good, whatever it is doing. It still takes messages. */
+#define MONITOR_HALT_SIGNAL SIGUSR2
 
 enum monitor_frame {
 	/*
