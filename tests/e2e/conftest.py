@@ -16,6 +16,7 @@ from jail_tools import ORDINARY_ID, Wrapped
 from mock_network import World
 from network_tools import make_probe_store
 from processes import wait_until_all_end
+from s3_rig import Bucket, s3_store
 from serve_rig import Server
 from snapshot_tools import scratch_folder, store_at
 
@@ -131,3 +132,16 @@ def sdk_server():
     """For `native` tests: `vmm serve` with real guests, in a lab of its own if need be."""
     with sdk_rig.sdk_server() as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with s3_store() as started:
+        yield started
+
+
+@pytest.fixture
+def bucket(s3_server):
+    """For `native` tests: an empty prefix in a real S3 server, behind a relay of its own."""
+    with Bucket(s3_server) as made:
+        yield made

@@ -2,7 +2,8 @@
  * Objects in an S3 bucket, beneath one prefix. Any thread may call, and connections are reused.
  *
  * A failure that may pass is tried again for as long as the patience lasts, and is then
- * -EHOSTUNREACH. A refusal of the credentials is -EACCES. No message holds a secret.
+ * -EHOSTUNREACH. A refusal of the credentials is -EACCES, and a missing bucket -ENXIO. No message
+ * holds a secret.
  */
 #pragma once
 
@@ -43,6 +44,9 @@ MUST_CHECK int s3_put(struct s3 *bucket, const char *key, struct slice body, con
 		      struct s3_stamp *stamp, struct err *err);
 /* 0 if there was none, too. */
 MUST_CHECK int s3_delete(struct s3 *bucket, const char *key, struct err *err);
+/* If it was sent more than once, a copy may still be on its way. */
+MUST_CHECK int s3_delete_counting(struct s3 *bucket, const char *key, unsigned *sends,
+				  struct err *err);
 
 /* Stops the listing with a result other than 0, which s3_list returns. It may call the others. */
 typedef int s3_visit_fn(void *context, const char *key, const struct s3_stamp *stamp);
