@@ -162,7 +162,7 @@ int vm_collect_dirty(struct vm *vm, struct err *err)
 	uint64_t first_page = 0;
 
 	if (!vm->dirty_log)
-		vm->dirty_log = malloc(vm->ram->size / PAGE_BYTES / 8);
+		vm->dirty_log = calloc(vm->ram->size / PAGE_BYTES / 8, 1);
 	if (!vm->dirty_log)
 		return err_sys(err, ENOMEM, "cannot read KVM's log of changed pages");
 	for (uint32_t i = 0; i < vm->ram->layout.count; i++) {
