@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import sdk_rig
+from fleet_rig import two_hosts
 from harness import ARCH, GUESTS, IN_LAB, KERNELS, SOAK, Vmm
 from jail_tools import ORDINARY_ID, Wrapped
 from mock_network import World
@@ -145,3 +146,16 @@ def bucket(s3_server):
     """For `native` tests: an empty prefix in a real S3 server, behind a relay of its own."""
     with Bucket(s3_server) as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def lasting_fleet(s3_server):
+    with two_hosts(s3_server) as started:
+        yield started
+
+
+@pytest.fixture
+def fleet(lasting_fleet):
+    """For `native` tests: two hosts that share a bucket, serve, and have no sandbox."""
+    yield lasting_fleet
+    lasting_fleet.reset()
