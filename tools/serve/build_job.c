@@ -62,7 +62,7 @@ static int add_machine(struct build_job *job, const struct manifest *base,
 		words_add(arguments, "--disk=%" PRIu64, *disk);
 	}
 	words_add_texts(arguments, &server->limits);
-	words_add_texts(arguments, &server->machine);
+	words_add_texts(arguments, &server->waivers);
 	egress_build_words(server, arguments);
 	/* Left to itself, vmm makes each generation's disk larger than the last. */
 	return max_u64(*disk, manifest_bytes(base, SPACE_DISK)) > server->max_disk ? -EFBIG : 0;

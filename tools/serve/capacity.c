@@ -6,6 +6,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "tools/serve/fleet/fleet.h"
 #include "tools/serve/thread.h"
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
@@ -47,16 +48,27 @@ static bool count_sandbox(const struct hosted *sandbox, void *context)
 	return false;
 }
 
+/* Hold the lock. */
+static void count_all(struct tally *tally)
+{
+	const struct reservation *held;
+
+	hosted_select(count_sandbox, tally);
+	LIST_FOREACH (held, &reservations.held, links)
+		add(tally, held->tenant, held);
+}
+
 static int try_reserve(const struct server *server, const struct tenant *tenant,
 		       struct reservation *wanted, struct err *err)
 {
 	SCOPED_LOCK(&reservations.lock);
 	struct tally tally = {.tenant = tenant};
-	const struct reservation *held;
+	/* Under the lock, so that a drain either waits for it or stops it. */
+	int rc = fleet_check_serving(server, err);
 
-	hosted_select(count_sandbox, &tally);
-	LIST_FOREACH (held, &reservations.held, links)
-		add(&tally, held->tenant, held);
+	if (rc)
+		return rc;
+	count_all(&tally);
 	add(&tally, tenant, wanted);
 	for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
 		uint64_t most = tenant->quota[quota];
@@ -98,14 +110,38 @@ struct host_room capacity_host_room(const struct server *server)
 	};
 }
 
-int capacity_reserve(struct server *server, const struct tenant *tenant,
-		     struct reservation *reservation, struct err *err)
+static const char *shortage(const struct server *server)
 {
 	struct host_room room = capacity_host_room(server);
 
-	if (room.memory < server->min_free_memory || room.disk < server->min_free_disk)
-		return err_set(err, EAGAIN, "the host is full: it is short of %s",
-			       room.memory < server->min_free_memory ? "memory" : "disk");
+	return room.memory < server->min_free_memory ? "memory"
+	       : room.disk < server->min_free_disk   ? "disk"
+						     : NULL;
+}
+
+bool capacity_host_has_room(const struct server *server)
+{
+	SCOPED_LOCK(&reservations.lock);
+	struct tally tally = {0};
+
+	count_all(&tally);
+	return tally.on_host < server->max_running && !shortage(server);
+}
+
+bool capacity_has_reservations(void)
+{
+	SCOPED_LOCK(&reservations.lock);
+
+	return !LIST_EMPTY(&reservations.held);
+}
+
+int capacity_reserve(struct server *server, const struct tenant *tenant,
+		     struct reservation *reservation, struct err *err)
+{
+	const char *lacking = shortage(server);
+
+	if (lacking)
+		return err_set(err, EAGAIN, "the host is full: it is short of %s", lacking);
 	return try_reserve(server, tenant, reservation, err);
 }
 

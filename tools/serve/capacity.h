@@ -28,3 +28,6 @@ struct host_room {
 };
 
 struct host_room capacity_host_room(const struct server *server);
+/* For one more running sandbox. */
+bool capacity_host_has_room(const struct server *server);
+bool capacity_has_reservations(void);

@@ -138,7 +138,7 @@ static int settings_of(struct hosted *sandbox, struct buf *settings, struct err 
 	return egress_settings(sandbox->server, record, settings, err);
 }
 
-static int review(struct hosted *sandbox, struct err *err)
+int egress_review(struct hosted *sandbox, struct err *err)
 {
 	SCOPED_LOCK(&sandbox->turn);
 	json_auto_t *record = hosted_record(sandbox);
@@ -179,7 +179,7 @@ int egress_review_all(struct err *err)
 	SCOPED_HOSTED_LIST all = hosted_select(NULL, NULL);
 
 	for (size_t i = 0; i < all.count; i++) {
-		int rc = review(all.sandbox[i], err);
+		int rc = egress_review(all.sandbox[i], err);
 
 		if (rc)
 			return err_wrap(err, rc,

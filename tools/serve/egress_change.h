@@ -6,7 +6,9 @@
 /* `request` has passed egress_check. -EHOSTDOWN if the sandbox is paused. */
 MUST_CHECK int egress_replace(struct hosted *sandbox, json_t *request, struct err *err);
 /*
- * Before the first request: gives each sandbox what its record comes to under the operator's
- * present rules, and ends any change that a crash cut short.
+ * Gives it what its record comes to under the operator's present rules, and ends any change that a
+ * crash cut short.
  */
+MUST_CHECK int egress_review(struct hosted *sandbox, struct err *err);
+/* The same for each, before the first request. */
 MUST_CHECK int egress_review_all(struct err *err);

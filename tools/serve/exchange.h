@@ -66,6 +66,7 @@ struct exchange {
 	uint16_t guest_port;                  /* the same, or 0 */
 	struct tenant *tenant;
 	struct hosted *sandbox; /* a reference, dropped with the exchange */
+	bool uses_sandbox;      /* it counts among that one's `users` */
 	struct buf body;
 	bool is_trusted; /* it showed a credential, so its connection may idle for long */
 

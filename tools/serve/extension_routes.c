@@ -80,7 +80,7 @@ static int diff(struct exchange *exchange)
 	words_add(&arguments, "%s", snapshot.from);
 	if (!rc)
 		rc = printout_start(exchange, &arguments, deadline_after_ms(DIFF_MS), &err);
-	if (rc == -EIO && hosted_is_paused_in_store(exchange->sandbox))
+	if (rc == -EIO && hosted_paused_manifest(exchange->sandbox))
 		rc = -EHOSTDOWN;
 	return rc ? sandbox_refuse(exchange, rc, &err)
 		  : printout_reply(exchange, "application/json", NULL);

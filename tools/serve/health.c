@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "tools/serve/capacity.h"
+#include "tools/serve/fleet/fleet.h"
 #include "tools/serve/peer.h"
 #include "tools/serve/router.h"
 
@@ -108,6 +109,10 @@ static int get_metrics(struct exchange *exchange)
 
 static int get_health(struct exchange *exchange)
 {
+	struct err err;
+
+	if (fleet_check_serving(exchange->server, &err))
+		return refuse(exchange, 503, "%s", err.text);
 	return reply_json(exchange, 200, json_pack("{s:s}", "status", "ok"));
 }
 

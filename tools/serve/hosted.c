@@ -1,10 +1,10 @@
 #include "tools/serve/hosted.h"
 
-#include <nettle/memops.h>
 #include <search.h>
 #include <stdlib.h>
 
 #include "tools/serve/ended.h"
+#include "tools/serve/fleet/fleet.h"
 #include "tools/serve/records.h"
 #include "tools/serve/shape.h"
 #include "tools/serve/thread.h"
@@ -56,6 +56,19 @@ static void read_times(struct hosted *sandbox, const json_t *record)
 
 	sandbox->ends_ns = ends_ns;
 	sandbox->expires_ns = kept_s ? from_ns + kept_s * NS_PER_S : UINT64_MAX;
+	/* The fleet has paused it, and its owner wants it killed when its time is up. */
+	if (sandbox->server->bucket && !sandbox->auto_pause && !flag_member(record, "hasEnded"))
+		sandbox->expires_ns = ends_ns;
+}
+
+void hosted_remove_record(const struct hosted *sandbox)
+{
+	record_remove(sandbox->server, FOLDER, sandbox->id);
+}
+
+static int has_left(const struct hosted *sandbox, struct err *err)
+{
+	return err_set(err, EHOSTUNREACH, "sandbox %s is moving between hosts", sandbox->id);
 }
 
 int hosted_amend(struct hosted *sandbox, json_t *changes, struct err *err)
@@ -65,6 +78,9 @@ int hosted_amend(struct hosted *sandbox, json_t *changes, struct err *err)
 
 	if (json_object_update_new(record, changes))
 		return err_sys(err, ENOMEM, "cannot change sandbox %s", sandbox->id);
+	/* It may be back by now, with a record of its own. */
+	if (sandbox->has_left)
+		return has_left(sandbox, err);
 
 	/* What is paused outlives the host's boot. */
 	int rc = record_save(sandbox->server, FOLDER, sandbox->id, record, sandbox->is_paused, err);
@@ -72,13 +88,14 @@ int hosted_amend(struct hosted *sandbox, json_t *changes, struct err *err)
 	if (rc)
 		return rc;
 	if (sandbox->is_gone)
-		record_remove(sandbox->server, FOLDER, sandbox->id);
+		hosted_remove_record(sandbox);
 
 	SCOPED_LOCK(&sandbox->record_lock);
 
 	read_times(sandbox, record);
 	json_decref(sandbox->record);
 	sandbox->record = json_incref(record);
+	sandbox->deed_is_stale = true;
 	return 0;
 }
 
@@ -109,6 +126,34 @@ static bool fill(struct hosted *sandbox, json_t *record, const struct sandbox_in
 	       !sandbox->env.failed;
 }
 
+struct hosted *hosted_make(struct server *server, json_t *record, const struct sandbox_info *info)
+{
+	struct hosted *sandbox = malloc(sizeof(*sandbox));
+
+	if (!sandbox)
+		return NULL;
+	*sandbox = (struct hosted){.server = server,
+				   .turn = PTHREAD_MUTEX_INITIALIZER,
+				   .installing = PTHREAD_MUTEX_INITIALIZER,
+				   .record_lock = PTHREAD_MUTEX_INITIALIZER,
+				   .deed_turn = PTHREAD_MUTEX_INITIALIZER,
+				   .references = 1};
+	if (fill(sandbox, record, info))
+		return sandbox;
+	hosted_release(sandbox);
+	return NULL;
+}
+
+int hosted_enlist(struct hosted *sandbox, struct err *err)
+{
+	SCOPED_LOCK(&table.lock);
+
+	if (!tsearch(sandbox, &table.root, compare_ids))
+		return err_sys(err, ENOMEM, "cannot take up sandbox %s", sandbox->id);
+	hosted_hold(sandbox);
+	return 0;
+}
+
 /* On success the caller has a reference too. */
 static int add(struct server *server, const char *id, json_t *record, struct hosted **added,
 	       struct err *err)
@@ -118,26 +163,16 @@ static int add(struct server *server, const char *id, json_t *record, struct hos
 	int rc = text_copy(handle.id, sizeof(handle.id), id)
 			 ? err_set(err, EINVAL, "it names no sandbox")
 			 : sandbox_describe(&handle, &info, err);
-	struct hosted *sandbox = rc ? NULL : malloc(sizeof(*sandbox));
+	struct hosted *sandbox = rc ? NULL : hosted_make(server, record, &info);
 
 	if (!sandbox)
-		return rc ? rc : err_sys(err, ENOMEM, "cannot take up sandbox %s", id);
-	*sandbox = (struct hosted){.server = server,
-				   .turn = PTHREAD_MUTEX_INITIALIZER,
-				   .installing = PTHREAD_MUTEX_INITIALIZER,
-				   .record_lock = PTHREAD_MUTEX_INITIALIZER,
-				   .is_reserved = true,
-				   .references = 1};
-
-	bool is_whole = fill(sandbox, record, &info);
-	SCOPED_LOCK(&table.lock);
-
-	if (is_whole && tsearch(sandbox, &table.root, compare_ids)) {
-		*added = hosted_hold(sandbox);
-		return 0;
-	}
-	hosted_release(sandbox);
-	return err_set(err, EBADMSG, "the record of sandbox %s is not whole", id);
+		return rc ? rc : err_set(err, EBADMSG, "the record of sandbox %s is not whole", id);
+	sandbox->is_reserved = true;
+	if ((rc = hosted_enlist(sandbox, err)))
+		hosted_release(sandbox);
+	else
+		*added = sandbox;
+	return rc;
 }
 
 static int take_record(struct server *server, const char *id, json_t *record, struct err *err)
@@ -149,9 +184,11 @@ static int take_record(struct server *server, const char *id, json_t *record, st
 		sandbox->is_reserved = false;
 		hosted_release(sandbox);
 	}
-	if (rc == -ENOENT)
-		record_remove(server, FOLDER, id);
-	return rc == -ENOENT ? 0 : rc;
+	if (rc != -ENOENT)
+		return rc;
+	fleet_note_loss(server, id);
+	record_remove(server, FOLDER, id);
+	return 0;
 }
 
 int hosted_load_all(struct server *server, struct err *err)
@@ -177,17 +214,39 @@ int hosted_adopt(struct server *server, const char *id, json_t *record, struct h
 	return rc;
 }
 
+/* Hold the table's lock. */
+static void unlist(struct hosted *sandbox)
+{
+	struct hosted *const *found = tfind(sandbox, &table.root, compare_ids);
+
+	if (found && *found == sandbox) {
+		tdelete(sandbox, &table.root, compare_ids);
+		hosted_release(sandbox);
+	}
+}
+
 void hosted_forget(struct hosted *sandbox)
 {
 	if (atomic_exchange(&sandbox->is_gone, true))
 		return;
 	ended_note(sandbox->id, sandbox->tenant);
-	record_remove(sandbox->server, FOLDER, sandbox->id);
+	fleet_note_end(sandbox);
+	hosted_remove_record(sandbox);
 
 	SCOPED_LOCK(&table.lock);
 
-	tdelete(sandbox, &table.root, compare_ids);
-	hosted_release(sandbox);
+	unlist(sandbox);
+}
+
+bool hosted_withdraw(struct hosted *sandbox, unsigned users)
+{
+	SCOPED_LOCK(&table.lock);
+
+	if (sandbox->users > users || atomic_exchange(&sandbox->is_gone, true))
+		return false;
+	sandbox->has_left = true;
+	unlist(sandbox);
+	return true;
 }
 
 struct selection {
@@ -240,51 +299,25 @@ void hosted_list_free(struct hosted_list *list)
 	free(list->sandbox);
 }
 
-static struct hosted *look_up(const char *id, const struct tenant *owner)
+static struct hosted *look_up(const char *id, unsigned users)
 {
 	SCOPED_LOCK(&table.lock);
 	struct hosted *const *found = tfind(id, &table.root, compare_ids);
 
-	return found && (!owner || (*found)->tenant == owner) ? hosted_hold(*found) : NULL;
+	if (!found)
+		return NULL;
+	(*found)->users += users;
+	return hosted_hold(*found);
 }
 
-int hosted_find_named(struct exchange *exchange)
+struct hosted *hosted_look_up(const char *id)
 {
-	const char *id = exchange->parameter[0];
-
-	if ((exchange->sandbox = look_up(id, exchange->tenant)))
-		return 0;
-	return refuse(exchange, 404, "sandbox %.64s was not found", id);
+	return look_up(id, 0);
 }
 
-bool hosted_is_token(const char *shown, const char *token)
+struct hosted *hosted_use(const char *id)
 {
-	return shown && strlen(shown) == TOKEN_BYTES - 1 && memeql_sec(shown, token, TOKEN_BYTES);
-}
-
-static bool shows_token(struct exchange *exchange, const char *header, const char *token)
-{
-	return hosted_is_token(exchange_header(exchange, header), token);
-}
-
-int hosted_authorize(struct exchange *exchange, enum credential credential)
-{
-	if (!exchange->sandbox_id[0])
-		return refuse(exchange, 400, "E2b-Sandbox-Id is missing");
-	if (!exchange->sandbox && !(exchange->sandbox = look_up(exchange->sandbox_id, NULL)))
-		return refuse(exchange, 502, "sandbox %s was not found", exchange->sandbox_id);
-
-	const struct hosted *sandbox = exchange->sandbox;
-	bool is_port = credential == NEEDS_PORT_ACCESS;
-	bool is_traffic = is_port || credential == NEEDS_TRAFFIC_TOKEN;
-
-	if (credential == NEEDS_NOTHING || (is_port && sandbox->allows_public_traffic) ||
-	    shows_token(exchange, "X-Access-Token", sandbox->access_token) ||
-	    (is_traffic &&
-	     shows_token(exchange, "E2B-Traffic-Access-Token", sandbox->traffic_token)))
-		return tenant_enter(exchange, sandbox->tenant);
-	return refuse(exchange, is_port ? 403 : 401, "%s is missing or wrong",
-		      is_traffic ? "E2B-Traffic-Access-Token" : "X-Access-Token");
+	return look_up(id, 1);
 }
 
 struct sandbox hosted_handle(struct hosted *sandbox)
@@ -295,19 +328,29 @@ struct sandbox hosted_handle(struct hosted *sandbox)
 	return handle;
 }
 
-bool hosted_is_paused_in_store(const struct hosted *sandbox)
+uint64_t hosted_paused_manifest(const struct hosted *sandbox)
 {
 	return store_reference_id(&sandbox->server->client.store,
 				  sandbox_file(sandbox->id, SANDBOX_PAUSED).text);
 }
 
+bool hosted_wakes_on_traffic(struct hosted *sandbox)
+{
+	json_auto_t *record = hosted_record(sandbox);
+
+	return sandbox->auto_resume ||
+	       (sandbox->server->bucket && !flag_member(record, "hasEnded") &&
+		!flag_member(record, "hasLostWork") && clock_ns(CLOCK_REALTIME) < sandbox->ends_ns);
+}
+
 void hosted_note_state(struct hosted *sandbox)
 {
-	bool is_paused = hosted_is_paused_in_store(sandbox);
+	bool is_paused = hosted_paused_manifest(sandbox);
 
 	if (sandbox->is_paused && !is_paused)
 		sandbox->spared_until_ns = clock_ns(CLOCK_REALTIME) + VISIT_NS;
-	sandbox->is_paused = is_paused;
+	if (atomic_exchange(&sandbox->is_paused, is_paused) != is_paused)
+		sandbox->deed_is_stale = true;
 }
 
 uint64_t hosted_due_ns(const struct hosted *sandbox)
@@ -321,6 +364,8 @@ int hosted_describe(struct hosted *sandbox, struct sandbox_info *info, struct er
 	struct sandbox handle = hosted_handle(sandbox);
 	int rc = sandbox_describe(&handle, info, err);
 
+	if (sandbox->has_left)
+		return has_left(sandbox, err);
 	/* E2B has no such state. The audit trail keeps the reason. */
 	if (!rc && info->state == SANDBOX_IS_STOPPED && !(rc = sandbox_remove(&handle, err)))
 		rc = -ENOENT;

@@ -32,13 +32,22 @@ struct hosted {
 	_Atomic bool is_paused, is_pausing, is_ending, is_gone;
 	_Atomic bool is_reserved; /* a reservation still counts for it */
 	_Atomic unsigned references;
+
+	/* In a fleet. */
+	pthread_mutex_t deed_turn; /* held while its deed is written */
+	_Atomic bool deed_is_stale, has_chore;
+	_Atomic bool has_left;  /* it is gone from here, but has not ended */
+	_Atomic unsigned users; /* requests that need it to stay */
+	_Atomic uint64_t next_chore_ns;
 };
 
 /*
  * A record has the members of the request that made the sandbox (metadata, envVars, network,
  * allow_internet_access, autoPause, autoResume, timeout, pausedRetentionSeconds), and tenant,
  * templateID, alias, accessToken, trafficToken, idempotency, endsNs, hasEnded (its run, by a pause)
- * and retainedFromNs. This returns a reference to it, for reading.
+ * and retainedFromNs. In a fleet it has fleet (its id, once there is a deed), pushed (the name of
+ * its last push), pushedDigest and pushedManifest (the id here of what that holds). This returns a
+ * reference to it, for reading.
  */
 json_t *hosted_record(struct hosted *sandbox);
 /* Saves it with other values for some members, and takes `changes`. Hold `turn`. */
@@ -52,6 +61,17 @@ MUST_CHECK int hosted_adopt(struct server *server, const char *id, json_t *recor
 /* For one that has ended. */
 void hosted_forget(struct hosted *sandbox);
 
+/* One that is in no table, with one reference. NULL if the record is not whole. */
+struct hosted *hosted_make(struct server *server, json_t *record, const struct sandbox_info *info);
+MUST_CHECK int hosted_enlist(struct hosted *sandbox, struct err *err);
+#define ANY_USERS UINT_MAX
+/* Takes it out of the table, unless it is out already or has more than `users`. */
+bool hosted_withdraw(struct hosted *sandbox, unsigned users);
+void hosted_remove_record(const struct hosted *sandbox);
+
+/* Each gives a reference, or NULL. The second also counts a user. */
+struct hosted *hosted_look_up(const char *id);
+struct hosted *hosted_use(const char *id);
 struct hosted *hosted_hold(struct hosted *sandbox);
 void hosted_release(struct hosted *sandbox);
 
@@ -67,7 +87,8 @@ struct hosted_list hosted_select(hosted_test_fn *matches, void *context);
 void hosted_list_free(struct hosted_list *list);
 #define SCOPED_HOSTED_LIST __attribute__((cleanup(hosted_list_free))) struct hosted_list
 
-/* A `begin`: sets exchange->sandbox to the tenant's that the first parameter names, or 404. */
+/* access.c. A `begin`: sets exchange->sandbox to the tenant's that the first parameter names, or
+ * 404. */
 MUST_CHECK int hosted_find_named(struct exchange *exchange);
 /*
  * The same for exchange->sandbox_id, by a token: 502 if it is gone, 401 for a wrong token.
@@ -80,7 +101,10 @@ bool hosted_is_token(const char *shown, const char *token);
 
 /* For the calls of vmm/client, which give -EHOSTDOWN where they would resume it. */
 struct sandbox hosted_handle(struct hosted *sandbox);
-bool hosted_is_paused_in_store(const struct hosted *sandbox);
+/* The id of the manifest that it would resume from; 0 unless it is paused. */
+uint64_t hosted_paused_manifest(const struct hosted *sandbox);
+/* Whether a call resumes it: it asked for that, or the fleet has paused it before its time. */
+bool hosted_wakes_on_traffic(struct hosted *sandbox);
 /* Sets `is_paused` by that. Hold `turn`. */
 void hosted_note_state(struct hosted *sandbox);
 /* When the timer is next to act on it. */

@@ -76,6 +76,8 @@ static void on_completed(void *server, struct MHD_Connection *connection, void *
 		exchange->release(exchange);
 	if (exchange->response)
 		MHD_destroy_response(exchange->response);
+	if (exchange->uses_sandbox)
+		exchange->sandbox->users--;
 	if (exchange->sandbox)
 		hosted_release(exchange->sandbox);
 	if (exchange->tenant) {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "tools/serve/egress.h"
+#include "tools/serve/fleet/fleet.h"
 #include "tools/serve/shape.h"
 #include "tools/serve/thread.h"
 #include "vmm/client/limits.h"
@@ -37,11 +38,19 @@ static int arm_keeper(struct hosted *sandbox, uint64_t seconds, struct err *err)
 	return set_keeper_ttl(sandbox, sandbox->auto_pause ? 0 : keeper_ttl_ms(seconds), err);
 }
 
+static uint64_t seconds_left(const struct hosted *sandbox)
+{
+	uint64_t ends_ns = sandbox->ends_ns;
+
+	return (ends_ns - min_u64(ends_ns, after_seconds(0))) / NS_PER_S;
+}
+
 static int save_end(struct hosted *sandbox, uint64_t ends_ns, struct err *err)
 {
-	return hosted_amend(
-		sandbox, json_pack("{s:o, s:b}", "endsNs", json_count(ends_ns), "hasEnded", false),
-		err);
+	return hosted_amend(sandbox,
+			    json_pack("{s:o, s:b, s:b}", "endsNs", json_count(ends_ns), "hasEnded",
+				      false, "hasLostWork", false),
+			    err);
 }
 
 /* On failure the sandbox is removed. */
@@ -61,12 +70,14 @@ static int take_up(struct server *server, struct reservation *room, struct slice
 	/* The keeper's --ttl may count from when the room was reserved. */
 	bool was_slow = monotonic_ns() - room->since_ns > KEEPER_GRACE_MS * NS_PER_MS / 2;
 
-	if (!rc)
+	if (!rc) {
 		capacity_settle(room, *sandbox);
-	if (!rc && (was_slow || (*sandbox)->auto_pause) &&
-	    (rc = arm_keeper(*sandbox, seconds, err))) {
-		hosted_forget(*sandbox);
-		hosted_release(*sandbox);
+		if (was_slow || (*sandbox)->auto_pause)
+			rc = arm_keeper(*sandbox, seconds, err);
+		if (rc || (rc = fleet_take_up(*sandbox, err))) {
+			hosted_forget(*sandbox);
+			hosted_release(*sandbox);
+		}
 	}
 	if (rc) {
 		*sandbox = NULL;
@@ -111,6 +122,9 @@ static int run_with_secrets(struct hosted *sandbox, const struct word_list *argu
 int lifecycle_fork(struct hosted *parent, uint64_t count, uint64_t seconds, child_fn *report,
 		   void *context, struct err *err)
 {
+	static const char *const not_inherited[] = {"idempotency",   "hasEnded", "hasLostWork",
+						    "fleet",         "pushed",   "pushedDigest",
+						    "pushedManifest"};
 	SCOPED_RESERVATION room = {.count = count, .memory = parent->memory};
 	SCOPED_WORDS arguments = {0};
 	SCOPED_BUF out = {0};
@@ -134,8 +148,8 @@ int lifecycle_fork(struct hosted *parent, uint64_t count, uint64_t seconds, chil
 		struct hosted *child = NULL;
 		struct err failure = *err;
 
-		json_object_del(record, "idempotency");
-		json_object_del(record, "hasEnded");
+		for (size_t i = 0; i < ARRAY_LEN(not_inherited); i++)
+			json_object_del(record, not_inherited[i]);
 		json_object_set_new(record, "timeout", json_count(seconds));
 		if (text_next_line(&ids, &id) && id.len)
 			ignore_failure(
@@ -203,7 +217,7 @@ static int pause_keeper(struct hosted *sandbox, struct err *err)
 }
 
 /* Hold `turn`. */
-static int pause_now(struct hosted *sandbox, struct err *err)
+static int stop_guest(struct hosted *sandbox, struct err *err)
 {
 	int rc = set_keeper_ttl(sandbox, 0, err);
 
@@ -212,16 +226,32 @@ static int pause_now(struct hosted *sandbox, struct err *err)
 		return err_set(err, EEXIST, "sandbox %s is paused already", sandbox->id);
 	}
 	if (!rc && (rc = pause_keeper(sandbox, err))) {
-		uint64_t ends_ns = sandbox->ends_ns,
-			 left_ns = ends_ns - min_u64(ends_ns, after_seconds(0));
 		struct err ignored;
 
 		/* If this fails too, the timer still ends it. */
-		ignore_failure(arm_keeper(sandbox, left_ns / NS_PER_S, &ignored));
+		ignore_failure(arm_keeper(sandbox, seconds_left(sandbox), &ignored));
 	}
-	if (rc)
+	if (!rc)
+		sandbox->is_paused = true;
+	return rc;
+}
+
+int lifecycle_interrupt(struct hosted *sandbox, struct err *err)
+{
+	int rc = stop_guest(sandbox, err);
+
+	return rc == -EEXIST ? 0 : rc;
+}
+
+/* Hold `turn`. */
+static int pause_now(struct hosted *sandbox, struct err *err)
+{
+	json_auto_t *record = hosted_record(sandbox);
+	int rc = stop_guest(sandbox, err);
+
+	/* One that only the fleet has paused still runs, as far as its owner can tell. */
+	if (rc && (rc != -EEXIST || !sandbox->server->bucket || flag_member(record, "hasEnded")))
 		return rc;
-	sandbox->is_paused = true;
 	return hosted_amend(
 		sandbox,
 		json_pack("{s:o, s:b}", "endsNs", json_count(after_seconds(0)), "hasEnded", true),
@@ -238,11 +268,11 @@ int lifecycle_pause(struct hosted *sandbox, struct err *err)
 int lifecycle_kill(struct hosted *sandbox, struct err *err)
 {
 	struct sandbox handle = hosted_handle(sandbox);
-	int rc = sandbox_remove(&handle, err);
+	int rc = sandbox->has_left ? 0 : sandbox_remove(&handle, err);
 
 	if (!rc)
 		hosted_forget(sandbox);
-	return rc;
+	return sandbox->has_left ? hosted_describe(sandbox, &(struct sandbox_info){0}, err) : rc;
 }
 
 int lifecycle_set_retention(struct hosted *sandbox, uint64_t seconds, struct err *err)
@@ -263,7 +293,7 @@ void lifecycle_end_if_due(struct hosted *sandbox)
 	struct sandbox_info info;
 	struct err err;
 
-	if (hosted_describe(sandbox, &info, &err) == -ENOENT)
+	if (hosted_describe(sandbox, &info, &err) == -ENOENT || sandbox->has_left)
 		return;
 	hosted_note_state(sandbox);
 	if (hosted_due_ns(sandbox) > after_seconds(0))
@@ -285,6 +315,9 @@ static int resume_on_traffic(struct hosted *sandbox, struct err *err)
 	json_auto_t *record = hosted_record(sandbox);
 	uint64_t seconds = max_u64(count_member(record, "timeout", 0), MIN_AUTO_RESUME_SECONDS);
 
+	/* After an interruption it has the rest of its time. */
+	if (!sandbox->auto_resume)
+		seconds = seconds_left(sandbox) + 1;
 	return lifecycle_resume(
 		sandbox, min_u64(seconds, sandbox->tenant->quota[QUOTA_TIMEOUT] / 1000), err);
 }
@@ -300,8 +333,11 @@ int hosted_dial(struct hosted *sandbox, struct err *err)
 	struct sandbox handle = hosted_handle(sandbox);
 	int fd = sandbox_dial(&handle, err);
 
-	if (fd == -EHOSTDOWN && sandbox->auto_resume && (fd = resume_on_traffic(sandbox, err)) >= 0)
+	if (fd == -EHOSTDOWN && hosted_wakes_on_traffic(sandbox) &&
+	    (fd = resume_on_traffic(sandbox, err)) >= 0)
 		fd = sandbox_dial(&handle, err);
+	if (fd < 0 && sandbox->has_left)
+		return hosted_describe(sandbox, &(struct sandbox_info){0}, err);
 	if (fd != -EHOSTDOWN && fd != -ESRCH && fd != -ESHUTDOWN && fd != -ENOENT)
 		return fd;
 	/* The SDKs look for these words. */

@@ -35,6 +35,8 @@ MUST_CHECK int lifecycle_set_timeout(struct hosted *sandbox, uint64_t seconds,
 MUST_CHECK int lifecycle_resume(struct hosted *sandbox, uint64_t seconds, struct err *err);
 /* -EEXIST if it is paused already. */
 MUST_CHECK int lifecycle_pause(struct hosted *sandbox, struct err *err);
+/* Pauses it, if it runs, and leaves it the rest of its time. Hold `turn`. */
+MUST_CHECK int lifecycle_interrupt(struct hosted *sandbox, struct err *err);
 MUST_CHECK int lifecycle_kill(struct hosted *sandbox, struct err *err);
 
 /* How long it is kept once paused, or from now if it is paused. 0 is for ever. */

@@ -9,6 +9,7 @@
 #include "tools/serve/build_job.h"
 #include "tools/serve/egress.h"
 #include "tools/serve/egress_change.h"
+#include "tools/serve/fleet/fleet.h"
 #include "tools/serve/hosted.h"
 #include "tools/serve/http.h"
 #include "tools/serve/keys.h"
@@ -117,20 +118,24 @@ static int serve(struct settings *settings, struct err *err)
 	    (rc = read_pem(settings->certificate, &http.certificate, err)) ||
 	    (rc = read_pem(settings->private_key, &http.key, err)) ||
 	    (rc = egress_init(server, err)) || (rc = take_store(&server->client.store, err)) ||
-	    (rc = tenants_load(settings->keys, err)) || (rc = hosted_load_all(server, err)) ||
-	    (rc = egress_review_all(err)) || (rc = sources_load(server, err)) ||
-	    (rc = build_jobs_load(server, err)))
+	    (rc = tenants_load(settings->keys, err)) || (rc = fleet_open(server, err)) ||
+	    (rc = hosted_load_all(server, err)) || (rc = egress_review_all(err)) ||
+	    (rc = sources_load(server, err)) || (rc = build_jobs_load(server, err)))
 		return rc;
 	if ((http.listener = address_listen(settings, err)) < 0)
 		return http.listener;
-	if ((rc = timer_start(err)) || (rc = http_start(server, &http, err)))
+	if ((rc = fleet_join(server, http.listener, http.certificate, err)) ||
+	    (rc = timer_start(err)) || (rc = http_start(server, &http, err)))
 		return rc;
 	printf("%s\n", server->url);
 	fflush(stdout);
 	for (int number; sigwait(&signals, &number) || number == SIGHUP;)
 		if (tenants_load(settings->keys, err))
 			err_report(err);
-	_exit(0);
+	/* A second signal does not wait for the drain. */
+	sigdelset(&signals, SIGHUP);
+	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+	_exit(fleet_drain(server, err) ? err_report(err) : 0);
 }
 
 static int run(int argc, char **argv, struct err *err)

@@ -188,6 +188,8 @@ unsigned status_of_errno(int rc)
 	case EHOSTDOWN:
 	case ESHUTDOWN:
 		return MHD_HTTP_BAD_GATEWAY;
+	case EHOSTUNREACH:
+		return MHD_HTTP_SERVICE_UNAVAILABLE;
 	case ETIMEDOUT:
 		return MHD_HTTP_GATEWAY_TIMEOUT;
 	case ENOSPC:

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "tools/serve/fleet/fleet.h"
 #include "tools/serve/hosted.h"
 #include "tools/serve/server.h"
 #include "tools/serve/tenant.h"
@@ -136,11 +137,17 @@ int router_admit(struct exchange *exchange)
 					  : port == ENVD_PORT        ? envd_plane
 					  : port == INTERPRETER_PORT ? interpreter_plane
 								     : proxy_plane);
-	if (rc || exchange->route->credential == NEEDS_NOTHING)
+	if (rc)
 		return rc;
-	rc = exchange->route->credential == NEEDS_KEY
-		     ? tenant_authorize(exchange)
-		     : hosted_authorize(exchange, exchange->route->credential);
+
+	enum credential credential = exchange->route->credential;
+
+	if (credential == NEEDS_KEY && !(rc = tenant_authorize(exchange)))
+		exchange->is_trusted = true;
+	if (rc || (rc = fleet_route(exchange)) || credential == NEEDS_KEY ||
+	    credential == NEEDS_NOTHING)
+		return rc;
+	rc = hosted_authorize(exchange, credential);
 	exchange->is_trusted = !rc;
 	return rc;
 }

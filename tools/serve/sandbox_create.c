@@ -68,7 +68,7 @@ int choose_machine(struct exchange *exchange, json_t *body, struct source *sourc
 	source->memory = memory ? memory : server->memory ? server->memory : DEFAULT_MEMORY;
 	if (check_shape(source->cpus, source->memory, DEFAULT_DISK, &err))
 		return refuse(exchange, 400, "%s", err.text);
-	words_add_texts(options, &server->machine);
+	words_add_texts(options, &server->waivers);
 	if (source->is_snapshot)
 		return 0;
 	words_add(options, "--cpus=%" PRIu64, source->cpus);

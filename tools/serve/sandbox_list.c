@@ -107,11 +107,6 @@ static int read_parameter(void *context, const char *name, const char *value)
 	return rc ? refuse(filter->exchange, 400, "'%.100s' is no value for %s", value, name) : 0;
 }
 
-static bool is_text(const json_t *record, const char *name, const char *text)
-{
-	return text_member(record, name) && !strcmp(text_member(record, name), text);
-}
-
 static bool follows_token(const struct hosted *sandbox, const struct filter *filter)
 {
 	int order = sandbox->created_ns == filter->token_ns  ? strcmp(sandbox->id, filter->token_id)
@@ -136,8 +131,8 @@ static bool passes(const struct hosted *sandbox, void *context)
 	json_object_foreach (filter->metadata, name, value)
 		if (!json_equal(value, json_object_get(json_object_get(record, "metadata"), name)))
 			return false;
-	return !filter->template || is_text(record, "templateID", filter->template) ||
-	       is_text(record, "alias", filter->template);
+	return !filter->template || is_text_member(record, "templateID", filter->template) ||
+	       is_text_member(record, "alias", filter->template);
 }
 
 int sandbox_list_handler(struct exchange *exchange)

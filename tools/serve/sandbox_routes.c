@@ -1,6 +1,7 @@
 /* E2B's routes for the life of a sandbox. */
 #include <inttypes.h>
 
+#include "tools/serve/fleet/fleet.h"
 #include "tools/serve/lifecycle.h"
 #include "tools/serve/router.h"
 #include "tools/serve/sandbox_json.h"
@@ -128,7 +129,14 @@ static int pause_sandbox(struct exchange *exchange)
 
 	if (!shaped_body(exchange, shape))
 		return -ECANCELED;
-	return finish(exchange, lifecycle_pause(exchange->sandbox, &err), &err);
+
+	struct err later;
+	int rc = lifecycle_pause(exchange->sandbox, &err);
+
+	/* A pause that is repeated finishes a push that failed. */
+	if ((!rc || rc == -EEXIST) && fleet_hibernate(exchange->sandbox, 1, &later))
+		return refuse(exchange, 503, "%s", later.text);
+	return finish(exchange, rc, &err);
 }
 
 static void note_child(void *results, struct hosted *child, const struct err *failure)

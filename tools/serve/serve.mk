@@ -1,5 +1,5 @@
 # `vmm serve` runs bin/vmm-serve, so that vmm itself links no HTTP or TLS library.
-SERVE_SOURCES := $(filter-out %/main.c,$(wildcard tools/serve/*.c))
+SERVE_SOURCES := $(filter-out %/main.c,$(wildcard tools/serve/*.c tools/serve/*/*.c))
 SERVE_LIBS := -lmicrohttpd -lgnutls -lnettle -lhttp_parser $(LIBS)
 
 PROGRAMS += $(BUILD)/bin/vmm-serve

@@ -27,7 +27,7 @@ struct server {
 	uint64_t max_cpus, max_memory, max_disk;
 	struct texts templates; /* ALIAS=FROM */
 	/* Options of `vmm create` for every sandbox, as --name=value: its limits and its jail. */
-	struct texts limits, machine;
+	struct texts limits, waivers;
 
 	/* Template builds. */
 	struct texts registries;

@@ -59,10 +59,15 @@ static const struct setting {
 	{"pids", PASSED_COUNT, AT(server.limits), "N", "processes and threads that its commands may have"},
 	{"disk-rate", PASSED_SIZE, AT(server.limits), "SIZE", "bytes that it may read and write in a second"},
 	{"net-rate", PASSED_SIZE, AT(server.limits), "SIZE", "bytes that it may send and receive in a second"},
-	{"waive", PASSED_MECHANISMS, AT(server.machine), "LIST", "parts of the jail to do without: namespaces, landlock, seccomp"},
+	{"waive", PASSED_MECHANISMS, AT(server.waivers), "LIST", "parts of the jail to do without: namespaces, landlock, seccomp"},
 	{"max-running", VALUE_COUNT, AT(server.max_running), "N", "the host is full with this many running (default 1000)"},
 	{"min-free-mem", VALUE_SIZE, AT(server.min_free_memory), "SIZE", "or with less memory available (default 512M)"},
 	{"min-free-disk", VALUE_SIZE, AT(server.min_free_disk), "SIZE", "or with less disk (default 1G)"},
+	{"store", VALUE_TEXT, AT(server.bucket), "s3://...", "be one of a fleet, whose paused sandboxes live there"},
+	{"store-key", VALUE_TEXT, AT(server.bucket_key), "FILE", "the secret that every host of that fleet shares"},
+	{"advertise", VALUE_TEXT, AT(server.advertised_url), "URL", "how its other hosts reach this one (default: --listen)"},
+	{"lease-seconds", VALUE_COUNT, AT(server.lease_seconds), "N", "how long sandboxes run on without the store (default 30)"},
+	{"evict-below", VALUE_SIZE, AT(server.evict_below), "SIZE", "with less disk, drop copies of what is pushed (default 4G)"},
 };
 // clang-format on
 
@@ -149,6 +154,8 @@ int settings_parse(int argc, char **argv, struct settings *settings, struct err 
 	server->max_running = 1000;
 	server->min_free_memory = 512 * MIB;
 	server->min_free_disk = 1 * GIB;
+	server->lease_seconds = 30;
+	server->evict_below = 4 * GIB;
 	for (size_t i = 0; i < ARRAY_LEN(table); i++)
 		options[i] = (struct option){table[i].name, table[i].kind != VALUE_NONE, NULL, 0};
 	while ((found = getopt_long(argc, argv, ":h", options, &index)) >= 0) {
@@ -167,6 +174,12 @@ int settings_parse(int argc, char **argv, struct settings *settings, struct err 
 		return err_set(err, EINVAL, "usage: vmm serve [OPTION]... (see: vmm serve --help)");
 	if (!settings->certificate != !settings->private_key)
 		return err_set(err, EINVAL, "--tls-cert and --tls-key go together");
+	if (!server->bucket != !server->bucket_key)
+		return err_set(err, EINVAL,
+			       "--store and --store-key go together (make one key for all hosts: "
+			       "openssl rand -hex 32)");
+	if (server->lease_seconds < 3 || server->lease_seconds > 3600)
+		return err_set(err, EINVAL, "--lease-seconds must be from 3 to 3600");
 	if (!settings->listen && !settings->print_env)
 		settings->listen = DEFAULT_LISTEN;
 	/* Or a sandbox that asks for nothing would get more than one may ask for. */

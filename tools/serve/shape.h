@@ -34,6 +34,11 @@ static inline const char *text_member(const json_t *object, const char *name)
 	return json_string_value(json_object_get(object, name));
 }
 
+static inline bool is_text_member(const json_t *object, const char *name, const char *text)
+{
+	return text_member(object, name) && !strcmp(text_member(object, name), text);
+}
+
 static inline bool flag_member(const json_t *object, const char *name)
 {
 	return json_is_true(json_object_get(object, name));

@@ -42,7 +42,7 @@ static void survey(void)
 
 	/* There may be very many paused ones, and this test costs least. */
 	for (size_t i = 0; i < all.count; i++)
-		if (!all.sandbox[i]->is_paused || !hosted_is_paused_in_store(all.sandbox[i]))
+		if (!all.sandbox[i]->is_paused || !hosted_paused_manifest(all.sandbox[i]))
 			ignore_failure(hosted_describe(all.sandbox[i], &info, &ignored));
 }
 

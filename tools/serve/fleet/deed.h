@@ -13,6 +13,7 @@ struct deed {
 	struct sandbox_info info;  /* its size, and its state as its owner last told it */
 	char owner[HOST_ID_BYTES]; /* "": it hibernates */
 	bool was_pushed;
+	json_t *object;
 	struct s3_stamp stamp;
 };
 

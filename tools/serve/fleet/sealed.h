@@ -19,3 +19,6 @@ MUST_CHECK int sealed_get(const char *key, json_t **record, struct s3_stamp *sta
 			  struct err *err);
 MUST_CHECK int sealed_put(const char *key, json_t *record, const char *condition,
 			  struct s3_stamp *stamp, struct err *err);
+
+/* Random, and the same for every host of one fleet. */
+const char *fleet_id(void);
