@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "tools/serve/fleet/fleet.h"
+#include "tools/serve/fleet/headcount.h"
 #include "tools/serve/thread.h"
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
@@ -20,6 +21,7 @@ static struct {
 
 struct tally {
 	const struct tenant *tenant;
+	uint64_t in_fleet; /* of that key's sandboxes, with those of this host */
 	uint64_t on_host;
 	uint64_t used[QUOTA_COUNT];
 };
@@ -54,6 +56,7 @@ static void count_all(struct tally *tally)
 	const struct reservation *held;
 
 	hosted_select(count_sandbox, tally);
+	tally->used[QUOTA_SANDBOXES] = max_u64(tally->used[QUOTA_SANDBOXES], tally->in_fleet);
 	LIST_FOREACH (held, &reservations.held, links)
 		add(tally, held->tenant, held);
 }
@@ -61,8 +64,10 @@ static void count_all(struct tally *tally)
 static int try_reserve(const struct server *server, const struct tenant *tenant,
 		       struct reservation *wanted, struct err *err)
 {
+	bool adds_to_fleet = server->bucket && !wanted->is_resume;
+	struct tally tally = {tenant,
+			      .in_fleet = adds_to_fleet ? headcount_of(tenant, wanted->count) : 0};
 	SCOPED_LOCK(&reservations.lock);
-	struct tally tally = {.tenant = tenant};
 	/* Under the lock, so that a drain either waits for it or stops it. */
 	int rc = fleet_check_serving(server, err);
 

@@ -3,6 +3,7 @@
 
 #include "tools/serve/capacity.h"
 #include "tools/serve/fleet/fleet.h"
+#include "tools/serve/fleet/forward.h"
 #include "tools/serve/peer.h"
 #include "tools/serve/router.h"
 
@@ -55,6 +56,11 @@ static void put_host(const struct server *server, struct buf *out)
 			   buckets[i].label, answers.within[i]);
 	buf_printf(out, "vmm_request_seconds_sum %.6f\nvmm_request_seconds_count %" PRIu64 "\n",
 		   (double)answers.total_ns / NS_PER_S, answers.within[ARRAY_LEN(buckets) - 1]);
+	if (server->bucket) {
+		declare(out, "requests_forwarded_total", "counter",
+			"Requests passed to another host.");
+		buf_printf(out, "vmm_requests_forwarded_total %" PRIu64 "\n", forward_total());
+	}
 	put_gauge(out, "connections", "Open connections.", peers_count());
 	put_gauge(out, "host_memory_available_bytes", "Memory that the host has available.",
 		  room.memory);

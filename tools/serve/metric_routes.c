@@ -1,7 +1,9 @@
 /* E2B's routes for the metrics of sandboxes. */
+#include "tools/serve/fleet/canvass.h"
 #include "tools/serve/query.h"
 #include "tools/serve/router.h"
 #include "tools/serve/samples.h"
+#include "tools/serve/sandboxes.h"
 #include "vmm/base/text.h"
 
 static json_t *sample_json(const struct hosted *sandbox, const struct sample *sample)
@@ -63,8 +65,14 @@ static bool is_wanted(const struct hosted *sandbox, void *context)
 	return false;
 }
 
-/* One that is unknown, paused or has no sample is left out. */
-static int get_latest(struct exchange *exchange)
+static void take_share(void *latest, const struct fleet_host *host, json_t *share)
+{
+	(void)host;
+	json_object_update(latest, json_object_get(share, "sandboxes"));
+}
+
+/* One that is unknown, paused or has no sample is left out, as is one whose host is silent. */
+static int reply_latest(struct exchange *exchange, bool asks_others)
 {
 	struct wanted wanted = {exchange->tenant, exchange_query(exchange, "sandbox_ids")};
 	struct sample samples[SAMPLES_KEPT];
@@ -90,7 +98,19 @@ static int get_latest(struct exchange *exchange)
 			json_object_set_new(latest, found.sandbox[i]->id,
 					    sample_json(found.sandbox[i], &samples[count - 1]));
 	}
+	if (asks_others && found.count <= commas)
+		ignore_failure(canvass(exchange, take_share, latest, &ignored));
 	return reply_json(exchange, 200, json_pack("{s:o}", "sandboxes", latest));
+}
+
+static int get_latest(struct exchange *exchange)
+{
+	return reply_latest(exchange, exchange->server->bucket);
+}
+
+int own_metrics_handler(struct exchange *exchange)
+{
+	return reply_latest(exchange, false);
 }
 
 const struct route metric_routes[] = {

@@ -1,4 +1,4 @@
-/* The head of a request, as the guest gets it. */
+/* The head of a request, as the guest or another host gets it. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <strings.h>
@@ -12,7 +12,7 @@
 
 struct writer {
 	struct buf *out;
-	const struct hosted *sandbox;
+	const struct hosted *sandbox; /* NULL for another host, which needs the credentials */
 	const char *connection;
 	bool is_masked;
 };
@@ -86,17 +86,18 @@ static int pass_header(void *context, const char *name, const char *value)
 	struct writer *writer = context;
 
 	if (proxy_is_hop_header(name, writer->connection) ||
-	    list_has("Host, Expect, E2b-Sandbox-Id, E2b-Sandbox-Port, E2B-Traffic-Access-Token",
-		     name) ||
-	    (writer->is_masked && !strcasecmp(name, "X-Forwarded-Host")) ||
-	    is_our_secret(writer->sandbox, name, value))
+	    list_has("Host, Expect, E2b-Sandbox-Id, E2b-Sandbox-Port, " FORWARDS_HEADER, name))
+		return 0;
+	if (writer->sandbox && (!strcasecmp(name, "E2B-Traffic-Access-Token") ||
+				(writer->is_masked && !strcasecmp(name, "X-Forwarded-Host")) ||
+				is_our_secret(writer->sandbox, name, value)))
 		return 0;
 	return put_header(writer->out, name, value);
 }
 
 static int put_host(struct exchange *exchange, struct writer *writer)
 {
-	json_auto_t *record = hosted_record(exchange->sandbox);
+	json_auto_t *record = writer->sandbox ? hosted_record(exchange->sandbox) : NULL;
 	const char *mask = text_member(json_object_get(record, "network"), "maskRequestHost");
 	const char *host = exchange_header(exchange, "Host") ?: "localhost";
 	SCOPED_BUF masked = {0};
@@ -134,8 +135,8 @@ static void put_framing(struct exchange *exchange, struct proxy *proxy, struct w
 
 int proxy_put_head(struct exchange *exchange, struct proxy *proxy, struct buf *out)
 {
-	struct writer writer = {out, exchange->sandbox, exchange_header(exchange, "Connection"),
-				false};
+	struct writer writer = {out, proxy->forwards ? NULL : exchange->sandbox,
+				exchange_header(exchange, "Connection"), false};
 	const char *target = exchange->target;
 	const char *encoding = exchange_header(exchange, "Transfer-Encoding");
 
@@ -147,6 +148,12 @@ int proxy_put_head(struct exchange *exchange, struct proxy *proxy, struct buf *o
 			      "the only Transfer-Encoding that is served is chunked");
 	proxy->is_head = !strcmp(exchange->method, "HEAD");
 	buf_printf(out, "%s %s HTTP/1.1\r\n", exchange->method, target);
+	if (proxy->forwards)
+		buf_printf(out, FORWARDS_HEADER ": %u\r\n", proxy->forwards);
+	/* So that it need not read Host as we do. */
+	if (proxy->forwards && exchange->guest_port)
+		buf_printf(out, "E2b-Sandbox-Id: %s\r\nE2b-Sandbox-Port: %u\r\n",
+			   exchange->sandbox_id, exchange->guest_port);
 
 	int rc =
 		put_host(exchange, &writer) ?: exchange_each_header(exchange, pass_header, &writer);

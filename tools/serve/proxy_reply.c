@@ -1,4 +1,4 @@
-/* The reply of a server in the guest: parsed, and written anew. */
+/* The reply of a server in the guest, or of another host: parsed, and written anew. */
 #include <poll.h>
 #include <strings.h>
 
@@ -7,6 +7,8 @@
 #define SWITCHING_PROTOCOLS 101
 /* The HTTP library has 2 * MAX_HEAD_BYTES for the request's head and this together. */
 #define MAX_REPLY_HEAD_BYTES (16 * KIB)
+/* What another host may have added to the head of a guest's. */
+#define HOST_HEAD_BYTES 256
 #define MAX_INTERIM_REPLIES 16
 
 /* What on_headers_complete returns. */
@@ -26,7 +28,8 @@ static int add_text(http_parser *parser, const char *at, size_t len, bool is_val
 		buf_append(&proxy->headers, "", 1);
 	proxy->is_in_value = is_value;
 	buf_append(&proxy->headers, at, len);
-	return memchr(at, '\0', len) || proxy->headers.len > MAX_REPLY_HEAD_BYTES;
+	return memchr(at, '\0', len) ||
+	       proxy->headers.len > MAX_REPLY_HEAD_BYTES + (proxy->forwards ? HOST_HEAD_BYTES : 0);
 }
 
 static int on_name(http_parser *parser, const char *at, size_t len)
@@ -83,7 +86,7 @@ static int advance(struct exchange *exchange, struct proxy *proxy)
 	bool is_last = !in->len;
 
 	if (!in->len && !proxy->has_ended) {
-		int rc = exchange_wait(exchange, proxy->guest, POLLIN, 0);
+		int rc = exchange_wait(exchange, proxy->next.socket, POLLIN, proxy->deadline);
 
 		if (rc > 0)
 			proxy_fill(proxy);
@@ -167,6 +170,15 @@ static int produce_body(struct exchange *exchange, struct buf *out)
 	return rc ?: !proxy->is_whole;
 }
 
+int proxy_collect(struct exchange *exchange, struct proxy *proxy, size_t limit)
+{
+	int rc = await_head(exchange, proxy);
+
+	while (!rc && !proxy->is_whole)
+		rc = proxy->body.len > limit ? -EFBIG : advance(exchange, proxy);
+	return rc;
+}
+
 int proxy_reply(struct exchange *exchange)
 {
 	struct proxy *proxy = exchange->state;
@@ -174,6 +186,8 @@ int proxy_reply(struct exchange *exchange)
 	const char *encoding = find_header(proxy, "Transfer-Encoding");
 	unsigned status = proxy->parser.status_code;
 
+	if (rc == -EPROTO && proxy->forwards)
+		return refuse(exchange, 502, "the sandbox's host went away before it answered");
 	if (rc == -EPROTO || (encoding && strcasecmp(encoding, "chunked") != 0))
 		return refuse(
 			exchange, 502,

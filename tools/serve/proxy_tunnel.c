@@ -1,6 +1,5 @@
 /* A WebSocket, as plain bytes both ways. It ends when either side has, and has been heard out. */
 #include <poll.h>
-#include <sys/socket.h>
 
 #include "tools/serve/proxy.h"
 #include "tools/serve/tenant.h"
@@ -8,7 +7,7 @@
 #define READ_BYTES (32 * KIB)
 
 struct side {
-	int socket;
+	struct link link;
 	struct buf *said; /* and not yet passed on */
 	bool has_hung_up;
 };
@@ -25,14 +24,14 @@ static bool move_bytes(struct side *from, const struct side *to)
 
 	if (!said->len) {
 		uint8_t *room = buf_reserve(said, READ_BYTES);
-		ssize_t len = room ? recv(from->socket, room, READ_BYTES, MSG_DONTWAIT) : 0;
+		ssize_t len = room ? link_receive(&from->link, room, READ_BYTES) : 0;
 
 		if (len <= 0)
 			return len && may_retry();
 		said->len = (size_t)len;
 	}
 
-	ssize_t sent = send(to->socket, said->data, said->len, MSG_DONTWAIT | MSG_NOSIGNAL);
+	ssize_t sent = link_send(&to->link, buf_slice(said));
 
 	if (sent > 0)
 		buf_consume(said, (size_t)sent);
@@ -44,15 +43,15 @@ static struct pollfd interest_in(const struct side *side, const struct side *oth
 	short events = (short)((side->said->len ? 0 : POLLIN) | (other->said->len ? POLLOUT : 0));
 
 	/* A hang-up is reported whatever we ask for, and its last bytes may have to wait. */
-	return (struct pollfd){events || !side->has_hung_up ? side->socket : -1, events, 0};
+	return (struct pollfd){events || !side->has_hung_up ? side->link.socket : -1, events, 0};
 }
 
 void proxy_tunnel(void *state, int socket, struct slice early)
 {
 	struct proxy *proxy = state;
 	SCOPED_BUF from_client = {0};
-	struct side client = {socket, &from_client, false};
-	struct side guest = {proxy->guest, &proxy->received, false};
+	struct side client = {{socket, NULL}, &from_client, false};
+	struct side guest = {proxy->next, &proxy->received, false};
 
 	/* The exchange has ended, but this still counts as an open request. */
 	proxy->tenant->open_requests++;

@@ -16,17 +16,9 @@
 typedef const struct route *const plane[];
 
 static plane control_plane = {metric_routes, /* before /sandboxes/{} */
-			      sandbox_routes,
-			      snapshot_routes,
-			      template_routes,
-			      build_routes,
-			      upload_routes,
-			      network_routes,
-			      extension_routes,
-			      health_routes,
-			      transfer_routes,
-			      absent_routes,
-			      NULL};
+			      sandbox_routes,  snapshot_routes, template_routes,  build_routes,
+			      upload_routes,   network_routes,  extension_routes, health_routes,
+			      transfer_routes, share_routes,    absent_routes,    NULL};
 static plane envd_plane = {process_routes, filesystem_routes, transfer_routes, NULL};
 static plane interpreter_plane = {interpreter_routes, NULL};
 static plane proxy_plane = {proxy_routes, NULL};

@@ -13,6 +13,8 @@ extern const struct route health_routes[], sandbox_routes[], snapshot_routes[], 
 	absent_routes[];
 /* On ENVD_PORT. A signed URL names no sandbox, so the last are found without one too. */
 extern const struct route process_routes[], filesystem_routes[], transfer_routes[];
+/* What the hosts of a fleet ask each other. */
+extern const struct route share_routes[];
 extern const struct route interpreter_routes[];
 /* On any other port. */
 extern const struct route proxy_routes[];

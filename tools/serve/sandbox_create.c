@@ -6,6 +6,7 @@
 
 #include "tools/serve/base64.h"
 #include "tools/serve/egress.h"
+#include "tools/serve/fleet/retries.h"
 #include "tools/serve/lifecycle.h"
 #include "tools/serve/sandbox_json.h"
 #include "tools/serve/sandboxes.h"
@@ -162,21 +163,46 @@ static json_t *digest_of(struct slice bytes)
 	return base64_json((struct slice){digest, sizeof(digest)});
 }
 
+static int refuse_as_pending(struct exchange *exchange)
+{
+	refusal_format(exchange, 409, "a request with this Idempotency-Key is under way");
+	reply_header(exchange, "Should-Retry", "true");
+	reply_header(exchange, "Retry-After", "1");
+	return -ECANCELED;
+}
+
+static int repeat(struct exchange *exchange, const json_t *mark, struct hosted *earlier)
+{
+	json_auto_t *record = hosted_record(earlier);
+
+	if (!json_equal(mark, json_object_get(record, "idempotency")))
+		return refuse(exchange, 409, "this Idempotency-Key was used for another request");
+	return reply_json(exchange, 201, sandbox_json(earlier));
+}
+
 static int create_or_repeat(struct exchange *exchange, json_t *body, char *name)
 {
 	json_auto_t *mark = json_pack("{s:s, s:o}", "key", name, "request",
 				      digest_of(buf_slice(&exchange->body)));
 	SCOPED_HOSTED_LIST earlier = hosted_select(has_idempotency_key, name);
+	struct server *server = exchange->server;
+	struct err err;
 
-	if (!earlier.count)
-		return json_object_set(body, "idempotency", mark) ? -ENOMEM
-								  : create(exchange, body);
+	if (earlier.count)
+		return repeat(exchange, mark, earlier.sandbox[0]);
+	if (json_object_set(body, "idempotency", mark))
+		return -ENOMEM;
 
-	json_auto_t *record = hosted_record(earlier.sandbox[0]);
+	int rc = server->bucket ? retry_claim(server, name, &exchange->sandbox, &err) : 0;
 
-	if (!json_equal(mark, json_object_get(record, "idempotency")))
-		return refuse(exchange, 409, "this Idempotency-Key was used for another request");
-	return reply_json(exchange, 201, sandbox_json(earlier.sandbox[0]));
+	if (rc)
+		return rc == -EINPROGRESS ? refuse_as_pending(exchange)
+					  : refuse(exchange, 503, "%s", err.text);
+	if (exchange->sandbox)
+		return repeat(exchange, mark, exchange->sandbox);
+	if ((rc = create(exchange, body)) && server->bucket && !exchange->sandbox)
+		retry_release(name);
+	return rc;
 }
 
 static int create_once(struct exchange *exchange, json_t *body, const char *key)
@@ -188,12 +214,8 @@ static int create_once(struct exchange *exchange, json_t *body, const char *key)
 		return refuse(exchange, 400, "Idempotency-Key has 1 to %d of a-z, 0-9 and -",
 			      MAX_IDEMPOTENCY_CHARS);
 	snprintf(name, sizeof(name), "%s/%s", exchange->tenant->name, key);
-	if (!set_pending(name, true)) {
-		refusal_format(exchange, 409, "a request with this Idempotency-Key is under way");
-		reply_header(exchange, "Should-Retry", "true");
-		reply_header(exchange, "Retry-After", "1");
-		return -ECANCELED;
-	}
+	if (!set_pending(name, true))
+		return refuse_as_pending(exchange);
 
 	int rc = create_or_repeat(exchange, body, name);
 

@@ -1,4 +1,6 @@
 /* GET /sandboxes. A page's token is TIME-ID, of its last sandbox, which may be gone by the next. */
+#include "tools/serve/sandbox_list.h"
+
 #include <inttypes.h>
 #include <microhttpd.h>
 #include <stdio.h>
@@ -11,15 +13,7 @@
 
 #define MAX_PAGE 100
 
-struct filter {
-	struct exchange *exchange;
-	bool running, paused, ascending;
-	uint64_t after_ns, limit, token_ns;
-	const char *template, *token_id;
-	json_t *metadata;
-};
-
-static int read_states(struct filter *filter, const char *text)
+static int read_states(struct list_filter *filter, const char *text)
 {
 	for (size_t len; *text; text += len + !!text[len]) {
 		len = strcspn(text, ",");
@@ -34,7 +28,7 @@ static int read_states(struct filter *filter, const char *text)
 }
 
 /* The SDKs encode each name and value twice more than the query itself. */
-static int read_metadata(struct filter *filter, const char *text)
+static int read_metadata(struct list_filter *filter, const char *text)
 {
 	char *copy = strdup(text), *rest = copy;
 	int rc = copy ? 0 : -ENOMEM;
@@ -73,7 +67,7 @@ static int read_time(const char *text, uint64_t *ns)
 	return 0;
 }
 
-static int read_token(struct filter *filter, const char *text)
+static int read_token(struct list_filter *filter, const char *text)
 {
 	char *dash;
 
@@ -84,11 +78,11 @@ static int read_token(struct filter *filter, const char *text)
 
 static int read_parameter(void *context, const char *name, const char *value)
 {
-	struct filter *filter = context;
+	struct list_filter *filter = context;
 	int rc = 0;
 
 	/* The old route has no pages, so it lists only the running, which are few. */
-	if (!strcmp(name, "state") && is_v2(filter->exchange))
+	if (!strcmp(name, "state") && filter->is_paged)
 		rc = read_states(filter, value);
 	else if (!strcmp(name, "metadata"))
 		rc = read_metadata(filter, value);
@@ -107,21 +101,24 @@ static int read_parameter(void *context, const char *name, const char *value)
 	return rc ? refuse(filter->exchange, 400, "'%.100s' is no value for %s", value, name) : 0;
 }
 
-static bool follows_token(const struct hosted *sandbox, const struct filter *filter)
+bool list_follows_token(const struct list_filter *filter, uint64_t created_ns, const char *id)
 {
-	int order = sandbox->created_ns == filter->token_ns  ? strcmp(sandbox->id, filter->token_id)
-		    : sandbox->created_ns > filter->token_ns ? 1
-							     : -1;
+	if (!filter->token_id)
+		return true;
+
+	int order = created_ns == filter->token_ns  ? strcmp(id, filter->token_id)
+		    : created_ns > filter->token_ns ? 1
+						    : -1;
 
 	return filter->ascending ? order > 0 : order < 0;
 }
 
 static bool passes(const struct hosted *sandbox, void *context)
 {
-	const struct filter *filter = context;
+	const struct list_filter *filter = context;
 
 	if (sandbox->tenant != filter->exchange->tenant || sandbox->created_ns < filter->after_ns ||
-	    (filter->token_id && !follows_token(sandbox, filter)))
+	    !list_follows_token(filter, sandbox->created_ns, sandbox->id))
 		return false;
 
 	json_auto_t *record = hosted_record((struct hosted *)sandbox);
@@ -135,39 +132,104 @@ static bool passes(const struct hosted *sandbox, void *context)
 	       is_text_member(record, "alias", filter->template);
 }
 
-int sandbox_list_handler(struct exchange *exchange)
+json_t *list_entry(const struct list_filter *filter, struct hosted *sandbox,
+		   const struct sandbox_info *info)
+{
+	if (!(info->state == SANDBOX_IS_PAUSED ? filter->paused : filter->running) ||
+	    !passes(sandbox, (void *)filter))
+		return NULL;
+
+	json_t *entry = sandbox_json_detail(sandbox, info);
+
+	json_object_set_new(entry, LIST_ORDER_MEMBER, json_count(sandbox->created_ns));
+	return entry;
+}
+
+json_t *list_own_entry(const struct list_filter *filter, struct hosted *sandbox)
+{
+	struct sandbox_info info;
+	struct err ignored;
+
+	return hosted_describe(sandbox, &info, &ignored) ? NULL
+							 : list_entry(filter, sandbox, &info);
+}
+
+void list_own(const struct list_filter *filter, struct list_page *page)
+{
+	SCOPED_HOSTED_LIST all = hosted_select(passes, (void *)filter);
+
+	for (size_t i = 0; i < all.count && json_array_size(page->sandboxes) <= filter->limit;
+	     i++) {
+		json_t *entry = list_own_entry(
+			filter, all.sandbox[filter->ascending ? i : all.count - 1 - i]);
+
+		if (entry)
+			json_array_append_new(page->sandboxes, entry);
+	}
+}
+
+void list_set_token(struct list_page *page, uint64_t created_ns, const char *id)
+{
+	snprintf(page->token, sizeof(page->token), "%" PRIu64 "-%s", created_ns, id);
+}
+
+static int reply_page(const struct list_filter *filter, struct list_page *page)
+{
+	json_t *entry;
+	size_t index;
+
+	if (json_array_size(page->sandboxes) > filter->limit) {
+		entry = json_array_get(page->sandboxes, filter->limit - 1);
+		list_set_token(page, count_member(entry, LIST_ORDER_MEMBER, 0),
+			       text_member(entry, "sandboxID") ?: "");
+	}
+	while (json_array_size(page->sandboxes) > filter->limit)
+		json_array_remove(page->sandboxes, json_array_size(page->sandboxes) - 1);
+	json_array_foreach (page->sandboxes, index, entry)
+		json_object_del(entry, LIST_ORDER_MEMBER);
+
+	int rc = reply_json(filter->exchange, 200, json_incref(page->sandboxes));
+
+	if (page->token[0])
+		reply_header(filter->exchange, "X-Next-Token", page->token);
+	return rc;
+}
+
+static int list(struct exchange *exchange, bool is_share)
 {
 	json_auto_t *metadata = json_object();
-	struct filter filter = {exchange, .limit = MAX_PAGE, .metadata = metadata};
+	struct list_filter filter = {exchange, is_v2(exchange), .limit = MAX_PAGE,
+				     .metadata = metadata};
+	struct err err;
 	int rc = exchange_each_query(exchange, read_parameter, &filter);
 
 	if (rc)
 		return rc;
 	if (!filter.running && !filter.paused) {
 		filter.running = true;
-		filter.paused = is_v2(exchange);
+		filter.paused = filter.is_paged;
 	}
-	filter.limit = is_v2(exchange) ? min_u64(filter.limit, MAX_PAGE) : UINT64_MAX;
+	filter.limit = filter.is_paged ? min_u64(filter.limit, MAX_PAGE) : UINT64_MAX;
 
-	SCOPED_HOSTED_LIST all = hosted_select(passes, &filter);
-	json_t *page = json_array();
-	char token[24 + SANDBOX_ID_BYTES] = "";
-	bool has_more = false;
+	struct list_page page = {json_array(), ""};
 
-	for (size_t i = 0; i < all.count && !has_more; i++) {
-		struct hosted *sandbox = all.sandbox[filter.ascending ? i : all.count - 1 - i];
-		struct sandbox_info info;
-		struct err ignored;
-
-		if (hosted_describe(sandbox, &info, &ignored) ||
-		    !(info.state == SANDBOX_IS_PAUSED ? filter.paused : filter.running) ||
-		    (has_more = json_array_size(page) == filter.limit))
-			continue;
-		json_array_append_new(page, sandbox_json_detail(sandbox, &info));
-		snprintf(token, sizeof(token), "%" PRIu64 "-%s", sandbox->created_ns, sandbox->id);
-	}
-	rc = reply_json(exchange, 200, page);
-	if (has_more)
-		reply_header(exchange, "X-Next-Token", token);
+	if (is_share || !exchange->server->bucket)
+		list_own(&filter, &page);
+	else if (list_fleet(&filter, &page, &err))
+		rc = refuse(exchange, 503, "%s", err.text);
+	if (!rc)
+		rc = is_share ? reply_json(exchange, 200, json_incref(page.sandboxes))
+			      : reply_page(&filter, &page);
+	json_decref(page.sandboxes);
 	return rc;
+}
+
+int sandbox_list_handler(struct exchange *exchange)
+{
+	return list(exchange, false);
+}
+
+int sandbox_list_share_handler(struct exchange *exchange)
+{
+	return list(exchange, true);
 }

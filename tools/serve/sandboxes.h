@@ -20,8 +20,11 @@ MUST_CHECK int choose_machine(struct exchange *exchange, json_t *body, struct so
 
 int sandbox_create_handler(struct exchange *exchange);
 int sandbox_list_handler(struct exchange *exchange);
+/* These answer for this host alone, when another of its fleet asks. */
+int sandbox_list_share_handler(struct exchange *exchange);
+int own_metrics_handler(struct exchange *exchange);
 
 static inline bool is_v2(const struct exchange *exchange)
 {
-	return !strncmp(exchange->route->path, "/v2/", 4);
+	return strstr(exchange->route->path, "/v2/");
 }

@@ -51,14 +51,31 @@ static bool decode(const char *signature, struct buf *digest)
 	return !base64_decode(digest, slice_of_str(text)) && digest->len == SHA256_DIGEST_SIZE;
 }
 
-int signature_authorize(struct exchange *exchange, const char *operation, const char *path,
-			const char *user)
+bool signature_is_shown(struct exchange *exchange)
+{
+	return *(exchange_query(exchange, "signature") ?: "");
+}
+
+static int find_signer(struct exchange *exchange, struct claim *claim)
+{
+	if (exchange->sandbox)
+		return is_signer(exchange->sandbox, claim) ? 0 : -ENOENT;
+
+	SCOPED_HOSTED_LIST signers = hosted_select(is_signer, claim);
+
+	if (signers.count)
+		exchange->sandbox = hosted_hold(signers.sandbox[0]);
+	return signers.count ? 0 : -ENOENT;
+}
+
+int signature_look_up(struct exchange *exchange)
 {
 	struct claim claim = {.sandbox_id = exchange->sandbox_id,
 			      .expiry = exchange_query(exchange, "signature_expiration")};
-	const char *const parts[] = {path, operation, user};
-	SCOPED_HOSTED_LIST signers = {0};
-	uint64_t expiry = UINT64_MAX;
+	const char *user = exchange_query(exchange, "username") ?: "";
+	const char *const parts[] = {exchange_query(exchange, "path") ?: "",
+				     strcmp(exchange->method, "GET") ? "write" : "read", user};
+	int rc = -EINVAL;
 
 	sha256_init(&claim.before_token);
 	for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
@@ -66,15 +83,22 @@ int signature_authorize(struct exchange *exchange, const char *operation, const 
 		add_text(&claim.before_token, ":");
 	}
 	/* A colon in the user would let one signed text be read in two ways. */
-	if (!strchr(user, ':') && (!claim.expiry || !parse_count(claim.expiry, &expiry)) &&
+	if (!strchr(user, ':') && (!claim.expiry || !parse_count(claim.expiry, &(uint64_t){0})) &&
 	    strlen(claim.expiry ?: "") < sizeof(struct short_text) &&
 	    decode(exchange_query(exchange, "signature"), &claim.digest))
-		signers = hosted_select(is_signer, &claim);
+		rc = find_signer(exchange, &claim);
 	buf_free(&claim.digest);
-	if (!signers.count)
+	return rc;
+}
+
+int signature_authorize(struct exchange *exchange)
+{
+	const char *expiry = exchange_query(exchange, "signature_expiration");
+	uint64_t until = UINT64_MAX;
+
+	if (signature_look_up(exchange) || (expiry && parse_count(expiry, &until)))
 		return refuse(exchange, 401, "the signature is wrong, or its sandbox has ended");
-	if (clock_ns(CLOCK_REALTIME) / NS_PER_S > expiry)
+	if (clock_ns(CLOCK_REALTIME) / NS_PER_S > until)
 		return refuse(exchange, 401, "signature is expired");
-	exchange->sandbox = hosted_hold(signers.sandbox[0]);
 	return tenant_enter(exchange, exchange->sandbox->tenant);
 }

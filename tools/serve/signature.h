@@ -1,8 +1,13 @@
-/* Signed URLs for /files. They name no sandbox, so the signature must. */
+/* Signed URLs for /files. They may name no sandbox, and then the signature must. */
 #pragma once
 
 #include "tools/serve/exchange.h"
 
-/* Sets exchange->sandbox and its tenant, or refuses. `operation` is "read" or "write". */
-MUST_CHECK int signature_authorize(struct exchange *exchange, const char *operation,
-				   const char *path, const char *user);
+bool signature_is_shown(struct exchange *exchange);
+/*
+ * Checks it against exchange->sandbox if that is set, or else sets that from this host's table.
+ * -ENOENT if none has signed it, and -EINVAL if none could have.
+ */
+MUST_CHECK int signature_look_up(struct exchange *exchange);
+/* The same, and checks its time and sets the tenant, or refuses. */
+MUST_CHECK int signature_authorize(struct exchange *exchange);

@@ -99,14 +99,19 @@ bool tenant_is_key(const char *text)
 	return holder_of(text);
 }
 
-int tenant_authorize(struct exchange *exchange)
+const char *tenant_shown_key(struct exchange *exchange)
 {
 	const char *key = exchange_header(exchange, "X-API-Key");
 	const char *authorization = exchange_header(exchange, "Authorization");
 
 	if (!key && authorization && !strncasecmp(authorization, BEARER, strlen(BEARER)))
 		key = authorization + strlen(BEARER);
+	return key;
+}
 
+int tenant_authorize(struct exchange *exchange)
+{
+	const char *key = tenant_shown_key(exchange);
 	struct tenant *tenant = holder_of(key);
 
 	if (tenant)

@@ -37,6 +37,8 @@ const struct tenant *tenant_first(void);
 MUST_CHECK int tenants_load(const char *path, struct err *err);
 
 bool tenant_is_key(const char *text);
+/* The key that a request shows, or NULL. */
+const char *tenant_shown_key(struct exchange *exchange);
 /* Sets exchange->tenant from the request's key, or refuses with 401. */
 MUST_CHECK int tenant_authorize(struct exchange *exchange);
 /* Sets exchange->tenant, and counts the request until tenant_leave. */

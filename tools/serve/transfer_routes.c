@@ -14,16 +14,9 @@ static const char *query_text(struct exchange *exchange, const char *name)
 	return exchange_query(exchange, name) ?: "";
 }
 
-static bool is_signed(struct exchange *exchange)
+static int admit(struct exchange *exchange)
 {
-	return *query_text(exchange, "signature");
-}
-
-static int admit(struct exchange *exchange, const char *operation)
-{
-	int rc = is_signed(exchange)
-			 ? signature_authorize(exchange, operation, query_text(exchange, "path"),
-					       query_text(exchange, "username"))
+	int rc = signature_is_shown(exchange) ? signature_authorize(exchange)
 		 : exchange->sandbox_id[0]
 			 ? hosted_authorize(exchange, NEEDS_ACCESS_TOKEN)
 			 : refuse(exchange, 401, "the URL has no signature, and names no sandbox");
@@ -35,14 +28,9 @@ static int admit(struct exchange *exchange, const char *operation)
 /* A signed URL is its own credential, and is made to be handed to a web page. */
 static int allow_pages(struct exchange *exchange, int rc)
 {
-	if (is_signed(exchange))
+	if (signature_is_shown(exchange))
 		reply_header(exchange, "Access-Control-Allow-Origin", "*");
 	return rc;
-}
-
-static int begin_download(struct exchange *exchange)
-{
-	return admit(exchange, "read");
 }
 
 static int convert_content(struct file_relay *relay, const struct frame *frame, struct buf *out,
@@ -108,7 +96,7 @@ static int download(struct exchange *exchange)
 
 static int begin_upload(struct exchange *exchange)
 {
-	return admit(exchange, "write")
+	return admit(exchange)
 		       ?: upload_begin(exchange, query_text(exchange, "path"),
 				       query_text(exchange, "username"));
 }
@@ -119,7 +107,7 @@ static int finish_upload(struct exchange *exchange)
 }
 
 const struct route transfer_routes[] = {
-	{"GET", "/files", .handle = download, .credential = NEEDS_NOTHING, .begin = begin_download},
+	{"GET", "/files", .handle = download, .credential = NEEDS_NOTHING, .begin = admit},
 	{"POST", "/files", .handle = finish_upload, .credential = NEEDS_NOTHING,
 	 .begin = begin_upload, .receive = upload_receive},
 	{0},

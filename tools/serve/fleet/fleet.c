@@ -8,6 +8,7 @@
 #include "tools/serve/fleet/forward.h"
 #include "tools/serve/fleet/lease.h"
 #include "tools/serve/fleet/sealed.h"
+#include "tools/serve/fleet/sweep.h"
 #include "tools/serve/lifecycle.h"
 #include "tools/serve/shape.h"
 #include "tools/serve/thread.h"
@@ -191,7 +192,7 @@ int fleet_join(struct server *server, int listener, const char *pem, struct err 
 		return err_wrap(err, rc, "cannot join the fleet");
 	if ((rc = thread_start(keep_up, NULL)) || (rc = thread_start(keep_tidy, server)))
 		return err_sys(err, rc, "cannot start a thread");
-	return 0;
+	return sweep_start(server, err);
 }
 
 struct drain {

@@ -8,6 +8,8 @@
 
 /* How often it has been passed on so far. */
 unsigned forward_count(struct exchange *exchange);
+/* How many requests this host has passed on. */
+uint64_t forward_total(void);
 
 /*
  * Connects, and gives the exchange a route that passes all of it on. Call it before any `begin`.

@@ -1,12 +1,14 @@
 /* Finding the sandbox that a request names: here, on another host, or only in the bucket. */
 #include <stdlib.h>
 
+#include "tools/serve/fleet/canvass.h"
 #include "tools/serve/fleet/custody.h"
 #include "tools/serve/fleet/fleet.h"
 #include "tools/serve/fleet/forward.h"
 #include "tools/serve/fleet/lease.h"
 #include "tools/serve/sandbox_json.h"
 #include "tools/serve/sandboxes.h"
+#include "tools/serve/signature.h"
 #include "tools/serve/thread.h"
 #include "vmm/base/fd.h"
 
@@ -82,12 +84,13 @@ static int authorize(struct exchange *exchange, struct hosted *sandbox)
 	set_sandbox(exchange, sandbox, false);
 	if (credential == NEEDS_KEY)
 		return hosted_find_named(exchange);
-	if (credential == NEEDS_NOTHING && exchange_header(exchange, "X-Access-Token"))
-		credential = NEEDS_ACCESS_TOKEN;
 
-	int rc = hosted_authorize(exchange, credential);
+	/* Only /files checks its own. */
+	int rc = credential != NEEDS_NOTHING    ? hosted_authorize(exchange, credential)
+		 : signature_is_shown(exchange) ? signature_authorize(exchange)
+						: hosted_authorize(exchange, NEEDS_ACCESS_TOKEN);
 
-	exchange->is_trusted = !rc && credential != NEEDS_NOTHING;
+	exchange->is_trusted = !rc;
 	return rc;
 }
 
@@ -194,7 +197,7 @@ static int meet_unowned(struct exchange *exchange, struct deed *deed, struct fle
 	    is_route(exchange, "POST", "/refreshes") || is_route(exchange, "PUT", "/network"))
 		return refuse(exchange, 409, "sandbox %s is paused already", id);
 	/* The SDKs look for these words. */
-	if (!has_key && (!exchange->is_trusted || !hosted_wakes_on_traffic(deed->sandbox)))
+	if (!has_key && !hosted_wakes_on_traffic(deed->sandbox))
 		return refuse(exchange, 502,
 			      "sandbox %s was not found running (connect to it to resume it)", id);
 	return wake(exchange, deed, host);
@@ -257,13 +260,14 @@ int fleet_route(struct exchange *exchange)
 	struct fleet_host host;
 	struct err ignored;
 
-	if (!exchange->server->bucket)
+	if (!exchange->server->bucket ||
+	    !strncmp(exchange->route->path, SHARE_PREFIX, strlen(SHARE_PREFIX)))
 		return 0;
 	if (sandbox_is_id(id))
-		return route_to_sandbox(exchange, id);
+		return route_to_sandbox(exchange, id) ?: canvass_for_owner(exchange);
 	/* If that fails, this host refuses it. */
 	if (exchange->route->handle == sandbox_create_handler &&
 	    !fleet_has_room(exchange->server) && find_room(exchange, &host))
 		ignore_failure(forward_to(exchange, &host, &ignored));
-	return 0;
+	return *id ? 0 : canvass_for_owner(exchange);
 }
