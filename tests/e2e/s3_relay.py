@@ -57,9 +57,9 @@ class Relay:
     "METHOD /path?query". A lab reaches it with `--reach PORT`, at `lab_endpoint`.
     """
 
-    def __init__(self, store_port):
+    def __init__(self, store_port, listener=None):
         self.store_port = store_port
-        self.listener = socket.create_server(("127.0.0.1", 0), backlog=256)
+        self.listener = listener or socket.create_server(("127.0.0.1", 0), backlog=256)
         self.port = self.listener.getsockname()[1]
         self.endpoint = f"http://127.0.0.1:{self.port}"
         self.lab_endpoint = f"http://10.0.2.100:{self.port}"
