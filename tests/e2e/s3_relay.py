@@ -164,11 +164,10 @@ class Relay:
     def _trap_for(self, line):
         with self.changed:
             self.requests.append(line)
-            for trap in self.traps:
-                trap.nth -= (matches := all(word in line for word in trap.words))
-                if matches and trap.nth == 0:
-                    return trap
-        return Trap("none", (), 0)
+            matching = [trap for trap in self.traps if all(word in line for word in trap.words)]
+            for trap in matching:
+                trap.nth -= 1
+            return next((trap for trap in matching if trap.nth == 0), Trap("none", (), 0))
 
     def _exchange(self, client, asked, store, answered):
         head, headers = read_head(asked)

@@ -192,7 +192,7 @@ def s3_store():
         store, log = Store(ports["s3.port"]), folder / "log"
         (folder / "identities.json").write_text(json.dumps({"identities": store.identities()}))
         env = {"PATH": os.environ["PATH"], "HOME": name, "TMPDIR": name}
-        env["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"  # a second volume would take it 13 s
+        env["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"
         with log.open("w") as output:
             process = subprocess.Popen(
                 server_command(folder, ports),
@@ -211,6 +211,7 @@ def s3_store():
 
         try:
             wait_until(lambda: takes(""), "SeaweedFS makes a bucket")
+            # After its first object it takes none until it is 15 s old.
             wait_until(lambda: takes("first") and takes("second"), "SeaweedFS stores objects")
             yield store
         finally:

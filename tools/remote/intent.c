@@ -27,7 +27,7 @@ static int is_in_the_way(void *context, const char *key, const struct s3_stamp *
 	SCOPED_MARKS doomed = {0};
 	int rc = 0;
 
-	if (notice_is_live(key, stamp))
+	if (notice_state(key, stamp) == NOTICE_LIVE)
 		rc = notice_read(lookout->own->bucket, key, &doomed, lookout->err);
 	for (size_t i = 0; !rc && i < doomed.count; i++)
 		rc = marks_have(lookout->needed, doomed.mark[i]);

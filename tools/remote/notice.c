@@ -11,6 +11,7 @@
 #define MAGIC "vmmnote1"
 #define MAGIC_BYTES (sizeof(MAGIC) - 1)
 #define MAX_BODY_BYTES (256 * MIB)
+#define ID_DIGITS 32
 #define LIFE_VARIABLE "VMM_NOTICE_SECONDS"
 #define SHORTEST_LIFE_S 4 /* the store tells ages only to a second */
 #define LONGEST_LIFE_S 86400
@@ -110,13 +111,15 @@ void notice_fini(struct notice *notice)
 	buf_free(&notice->body);
 }
 
-bool notice_is_live(const char *key, const struct s3_stamp *stamp)
+enum notice_state notice_state(const char *key, const struct s3_stamp *stamp)
 {
-	const char *dot = strrchr(key, '.');
+	const char *name = strchr(key, '/') + 1;
 	uint64_t life_s;
 
-	return dot && !parse_count(dot + 1, &life_s) &&
-	       stamp->age_s <= min_u64(life_s, LONGEST_LIFE_S);
+	if (strspn(name, "0123456789abcdef") != ID_DIGITS || name[ID_DIGITS] != '.' ||
+	    parse_count(name + ID_DIGITS + 1, &life_s))
+		return NOTICE_FOREIGN;
+	return stamp->age_s > min_u64(life_s, LONGEST_LIFE_S) ? NOTICE_RUN_OUT : NOTICE_LIVE;
 }
 
 int notice_read(struct s3 *bucket, const char *key, struct marks *chunks, struct err *err)

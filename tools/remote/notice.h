@@ -33,8 +33,14 @@ MUST_CHECK int notice_renew(struct notice *notice, struct err *err);
 MUST_CHECK int notice_confirm(struct notice *notice, struct err *err);
 void notice_fini(struct notice *notice);
 
-/* For a listed key. One that gives no time is not a notice, and counts as run out. */
-bool notice_is_live(const char *key, const struct s3_stamp *stamp);
+enum notice_state {
+	NOTICE_LIVE,
+	NOTICE_RUN_OUT,
+	NOTICE_FOREIGN, /* some other program's object */
+};
+
+/* For a key that a listing of one of the two folders gave. */
+enum notice_state notice_state(const char *key, const struct s3_stamp *stamp);
 /* Adds its chunks, or none if it has gone. */
 MUST_CHECK int notice_read(struct s3 *bucket, const char *key, struct marks *chunks,
 			   struct err *err);
