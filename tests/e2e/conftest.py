@@ -136,9 +136,22 @@ def sdk_server():
 
 
 @pytest.fixture(scope="session")
-def s3_server():
-    with s3_store() as started:
+def starting_s3_server():
+    with s3_store(waits=False) as started:
         yield started
+
+
+@pytest.fixture(scope="session", autouse=True)
+def start_s3_server_early(request):
+    """It idles for 15 s before it takes writes, and other tests can run meanwhile."""
+    if any("s3_server" in item.fixturenames for item in request.session.items):
+        request.getfixturevalue("starting_s3_server")
+
+
+@pytest.fixture(scope="session")
+def s3_server(starting_s3_server):
+    starting_s3_server.wait_until_ready()
+    return starting_s3_server
 
 
 @pytest.fixture

@@ -42,6 +42,16 @@ class Store:
         self.port, self.endpoint = port, f"http://127.0.0.1:{port}"
         self.admin, self.user = ((secrets.token_hex(10), secrets.token_hex(20)) for _ in range(2))
 
+    def wait_until_ready(self):
+        def takes(key):
+            assert self.process.poll() is None, self.log.read_text()[-4000:]
+            with contextlib.suppress(ConnectionError):
+                return self.request("PUT", key, key.encode()).status == 200
+
+        wait_until(lambda: takes(""), "SeaweedFS makes a bucket")
+        # After its first object it takes none until it is 15 s old.
+        wait_until(lambda: takes("first") and takes("second"), "SeaweedFS stores objects")
+
     def identities(self):
         rights = {self.admin: ["Admin"], self.user: ["Read", "Write", "List"]}
         return [
@@ -186,7 +196,7 @@ def server_command(folder, ports):
 
 
 @contextlib.contextmanager
-def s3_store():
+def s3_store(waits=True):
     with tempfile.TemporaryDirectory(dir=os.environ.get("TMPDIR", "/var/tmp")) as name:
         folder, ports = Path(name), dict(zip(LISTENERS, free_ports(len(LISTENERS)), strict=True))
         store, log = Store(ports["s3.port"]), folder / "log"
@@ -202,17 +212,10 @@ def s3_store():
                 stdout=output,
                 stderr=output,
             )
-        store.pid = process.pid
-
-        def takes(key):
-            assert process.poll() is None, log.read_text()[-4000:]
-            with contextlib.suppress(ConnectionError):
-                return store.request("PUT", key, key.encode()).status == 200
-
+        store.process, store.log = process, log
         try:
-            wait_until(lambda: takes(""), "SeaweedFS makes a bucket")
-            # After its first object it takes none until it is 15 s old.
-            wait_until(lambda: takes("first") and takes("second"), "SeaweedFS stores objects")
+            if waits:
+                store.wait_until_ready()
             yield store
         finally:
             process.kill()
