@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import sdk_rig
+from fleet_records import BareFleet
 from fleet_rig import two_hosts
 from harness import ARCH, GUESTS, IN_LAB, KERNELS, SOAK, Vmm
 from jail_tools import ORDINARY_ID, Wrapped
@@ -172,3 +173,10 @@ def fleet(lasting_fleet):
     """For `native` tests: two hosts that share a bucket, serve, and have no sandbox."""
     yield lasting_fleet
     lasting_fleet.reset()
+
+
+@pytest.fixture
+def bare(bucket, tmp_path):
+    """For `native` tests: starts servers of a fleet that run no guest, and writes its records."""
+    with BareFleet(bucket, tmp_path) as made:
+        yield made
