@@ -54,8 +54,9 @@ def test_only_a_request_with_a_right_credential_is_forwarded(bare):
     box = Hosted(a, bare.add(owner=b.id))
     a.anonymous("GET", box.path, status=401)
     a.bob("GET", box.path, status=404)
+    misused, expired = signed(box, "/f", "write"), signed(box, "/f", "read", expiry=1)
     for token in None, "0" * 40:
-        for path in "/health", url("/f"), signed(box, "/f", "write"), signed(box, "/f", "read", "", 1):
+        for path in "/health", url("/f"), misused, expired:
             box("GET", path, headers={"X-Access-Token": token}, status=401)
     a.anonymous("GET", signed(box, "/f", "read"), status=401)
     assert forwarded(a) == 0
@@ -89,7 +90,7 @@ def test_a_host_must_show_the_certificate_of_its_record(bare, tmp_path):
     for pin in "0" * 64, "":
         bare.write(f"hosts/{b.id}", record | {"certificate": pin})
         assert "another certificate" in a.alice("GET", path, status=503)["message"]
-    assert metric(b, 'request_seconds_count') == 0
+    assert metric(b, "request_seconds_count") == 0
     bare.write(f"hosts/{b.id}", record)
     assert a.alice("GET", path) == b.alice("GET", path)
 
@@ -100,7 +101,8 @@ def check_ports(host, box):
     first, headers, _ = seen_by_guest(by_host, "PURGE", "/a%20b%00?c=d+e")
     assert (first, headers["Host"]) == ("PURGE /a%20b%00?c=d+e HTTP/1.1", by_host.headers["Host"])
     ours = {"X-API-Key": KEYS["bob"], "X-Access-Token": box.token, "Vmm-Forwards": "0"}
-    assert set(seen_by_guest(port, "GET", "/", None, ours)[1]) == {"Host", "Accept-Encoding", "Connection"}
+    headers = seen_by_guest(port, "GET", "/", None, ours)[1]
+    assert set(headers) == {"Host", "Accept-Encoding", "Connection"}
 
     data = os.urandom(100_000)
     for body in data, iter([data[:1], data[1:]]):

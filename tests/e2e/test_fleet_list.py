@@ -21,7 +21,7 @@ def add(bare, *args, **members):
     return bare.add(*args, **members)["sandboxID"]
 
 
-def pages(tenant, query=""):
+def pages(tenant, query):
     found, token = [], ""
     while True:
         reply = tenant.request("GET", f"/v2/sandboxes?{query}{token}")
@@ -129,7 +129,7 @@ def test_a_long_roster_is_read_in_bounded_steps(bare):
     bare.bucket.relay.reset_counts()
     assert pages(server.alice, "metadata=job%3Drare") == [[], [wanted]]
     assert deeds_read(bare.bucket.relay) == 1101
-    assert [len(page) for page in pages(server.alice)] == [100] * 11 + [1]
+    assert [len(page) for page in pages(server.alice, "order=desc")] == [100] * 11 + [1]
 
     bare.start("--lease-seconds", 3)
     wait_until(lambda: not bare.bucket.list("roster/newest/bob/"), "the second batch is swept")
@@ -137,7 +137,8 @@ def test_a_long_roster_is_read_in_bounded_steps(bare):
 
 def test_running_sandboxes_are_listed_and_measured_by_their_hosts(fleet):
     a, b = fleet.hosts
-    ids = [host.alice.create("busybox", metadata={"on": n}).id for host, n in ((a, "a"), (b, "b"), (a, "c"))]
+    places = (a, "a"), (b, "b"), (a, "a")
+    ids = [host.alice.create("busybox", metadata={"on": name}).id for host, name in places]
     for host in fleet.hosts:
         assert pages(host.alice, "state=running&limit=2") == [ids[:0:-1], ids[:1]]
         assert pages(host.alice, "state=running&limit=1&order=asc") == [[each] for each in ids]
