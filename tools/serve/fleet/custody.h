@@ -17,6 +17,8 @@ void gate_leave(struct gate *gate);
 	__attribute__((cleanup(gate_leave))) struct gate scoped_gate;                              \
 	gate_enter(&scoped_gate, id)
 
+bool fleet_is_draining(void);
+
 /* arrival.c: claims it, pulls it and adds it to the table, as used. Hold its gate. */
 MUST_CHECK int custody_take(struct deed *deed, bool will_run, struct hosted **sandbox,
 			    struct err *err);

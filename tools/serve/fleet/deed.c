@@ -84,8 +84,7 @@ static int rewrite(struct deed *deed, json_t *changes, struct err *err)
 			  &deed->stamp, err);
 }
 
-/* If it was running, its last push is older than its last answer, and no mere call may wake that.
- */
+/* If it ran, its last push is older than its last answer, and no mere call may wake that. */
 static void disown(struct deed *deed)
 {
 	if (deed->info.state == SANDBOX_IS_RUNNING)

@@ -18,9 +18,15 @@
 #define TICKS_A_TIDYING 8
 #define RETRY_NS (3 * NS_PER_S)
 #define MOST_CHORES 8
+#define LINGER_NS (10 * NS_PER_S)
 
 static _Atomic bool is_draining;
 static _Atomic unsigned chores;
+
+bool fleet_is_draining(void)
+{
+	return is_draining;
+}
 
 int fleet_check_serving(const struct server *server, struct err *err)
 {
@@ -161,9 +167,9 @@ static void *keep_up(void *unused)
 static void *keep_tidy(void *server)
 {
 	for (struct err ignored;; usleep(TICKS_A_TIDYING * TICK_US)) {
+		/* After a failure their notes stay. */
 		if (lease_is_held())
-			ignore_failure(
-				partings_settle_all(server, &ignored)); /* their notes stay */
+			ignore_failure(partings_settle_all(server, &ignored));
 		kept_evict(server);
 	}
 	return NULL;
@@ -213,6 +219,16 @@ static int hand_over_one(void *context, size_t index, struct err *err)
 	return 0;
 }
 
+/* They are being passed on to other hosts. A stream may never end. */
+static void wait_for_requests(void)
+{
+	uint64_t until_ns = monotonic_ns() + LINGER_NS;
+
+	for (const struct tenant *tenant = tenant_first(); tenant; tenant = tenant->next)
+		while (tenant->open_requests && monotonic_ns() < until_ns)
+			usleep(TICK_US / 10);
+}
+
 int fleet_drain(struct server *server, struct err *err)
 {
 	if (!server->bucket)
@@ -220,8 +236,7 @@ int fleet_drain(struct server *server, struct err *err)
 	is_draining = true;
 	lease_announce();
 	for (bool is_done = false; !is_done; usleep(is_done ? 0 : TICK_US / 10)) {
-		/* First, since a sandbox that is starting is in the table before it stops counting.
-		 */
+		/* First: one that is starting is in the table before it stops counting. */
 		bool is_quiet = !capacity_has_reservations() && !custody_has_arrivals();
 		struct drain drain = {.all = hosted_select(NULL, NULL)};
 
@@ -235,6 +250,8 @@ int fleet_drain(struct server *server, struct err *err)
 				       "server again to hand them over)",
 				       (size_t)drain.failures);
 	}
+
+	wait_for_requests();
 
 	int rc = partings_settle_all(server, err);
 

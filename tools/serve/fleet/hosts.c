@@ -43,9 +43,9 @@ static int note_host(void *hosts, const char *key, const struct s3_stamp *stamp)
 	struct fleet_host host = {0};
 	struct err ignored;
 
+	/* After a failure the next list tries again. */
 	if (stamp->age_s > FORGET_AFTER_SECONDS)
-		ignore_failure(
-			s3_delete(fleet_bucket(), key, &ignored)); /* the next list tries again */
+		ignore_failure(s3_delete(fleet_bucket(), key, &ignored));
 	else if (!text_copy(host.id, sizeof(host.id), key + strlen(HOSTS_PREFIX)))
 		buf_append(hosts, &host, sizeof(host));
 	return ((struct buf *)hosts)->failed ? -ENOMEM : 0;

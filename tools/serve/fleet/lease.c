@@ -238,8 +238,11 @@ int lease_open(struct server *server, struct err *err)
 	if (is_text_member(known, "fleet", fleet_id()))
 		lease.until_ns = host_lease_read(&server->client.store);
 	lease.is_granted = now_ns() < lease.until_ns;
+	/* The keepers must hear of a shorter period before the other hosts do. */
+	lease.until_ns = min_u64(lease.until_ns, now_ns() + length_ns());
 
 	json_auto_t *record = json_pack("{s:s, s:s}", "id", lease.self.id, "fleet", fleet_id());
+	int rc = host_lease_write(&server->client.store, lease.until_ns, err);
 
-	return record_save(server, ".", IDENTITY_RECORD, record, true, err);
+	return rc ? rc : record_save(server, ".", IDENTITY_RECORD, record, true, err);
 }

@@ -129,7 +129,9 @@ static bool find_room(struct exchange *exchange, struct fleet_host *found)
 	struct err ignored;
 	size_t start;
 
-	if (forward_count(exchange) || hosts_list(&hosts, &ignored))
+	/* What came here for room goes no further. */
+	if (forward_count(exchange) >= (fleet_is_draining() ? MAX_FORWARDS : 1) ||
+	    hosts_list(&hosts, &ignored))
 		return false;
 
 	const struct fleet_host *host = (const struct fleet_host *)hosts.data;
@@ -153,8 +155,13 @@ static int wake(struct exchange *exchange, struct deed *deed, struct fleet_host 
 	struct hosted *sandbox;
 	struct err err;
 
-	if (!fleet_has_room(exchange->server) && find_room(exchange, host))
-		return OWNED_ELSEWHERE;
+	if (!fleet_has_room(exchange->server)) {
+		if (find_room(exchange, host))
+			return OWNED_ELSEWHERE;
+		if (will_run && !fleet_is_draining())
+			return refuse(exchange, 429,
+				      "the host is full, and knows of none with room");
+	}
 
 	int rc = custody_take(deed, will_run, &sandbox, &err);
 
@@ -226,14 +233,28 @@ static int look_in_bucket(struct exchange *exchange, const char *id, struct flee
 	return OWNED_ELSEWHERE;
 }
 
+/* While this host drains, one that is wanted goes first, and its request follows it. */
+static int send_ahead(struct exchange *exchange, const char *id)
+{
+	struct hosted *sandbox = hosted_look_up(id);
+	int rc = sandbox ? authorize(exchange, sandbox) : 0;
+	struct err err;
+
+	if (!rc && sandbox && custody_hand_over(sandbox, &err) && !sandbox->is_gone)
+		return refuse_for_now(exchange, &err);
+	return rc;
+}
+
 static int route_to_sandbox(struct exchange *exchange, const char *id)
 {
 	struct fleet_host host;
 	struct err err;
-	int rc = -ESTALE;
+	int rc;
 
 	if (!lease_is_held() && fleet_check_serving(exchange->server, &err))
 		return refuse_for_now(exchange, &err);
+	if (fleet_is_draining() && (rc = send_ahead(exchange, id)))
+		return rc;
 	if (use_own(exchange, id))
 		return 0;
 
