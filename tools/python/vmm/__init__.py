@@ -11,6 +11,15 @@ from .errors import Disconnected, Error, ProtocolError, SandboxGone, TooLarge
 from .files import Entry
 from .interpreter import Execution, PythonError
 from .options import Options
+from .remote import (
+    Transfer,
+    async_pull,
+    async_push,
+    async_remove_snapshot,
+    pull,
+    push,
+    remove_snapshot,
+)
 from .sandbox import AsyncForks, AsyncSandbox
 from .transaction import AsyncTransaction
 
@@ -35,4 +44,11 @@ __all__ = [
     "SandboxGone",
     "TooLarge",
     "Transaction",
+    "Transfer",
+    "async_pull",
+    "async_push",
+    "async_remove_snapshot",
+    "pull",
+    "push",
+    "remove_snapshot",
 ]

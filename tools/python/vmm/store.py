@@ -8,6 +8,7 @@ import re
 import shutil
 import socket
 import subprocess
+import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -42,6 +43,15 @@ exec 3<&0
 """
 
 
+def check_outcome(status: int, said: str) -> None:
+    """Raises vmm's last line if it failed, and otherwise logs its warnings."""
+    lines = [line.removeprefix("vmm: ") for line in said.splitlines() if line]
+    if status:
+        raise Error(lines[-1] if lines else f"vmm ended with status {status}")
+    for line in lines:
+        logging.getLogger("vmm").warning("%s", line)
+
+
 class Guard:
     """The line to one run of GUARD, and the sandboxes that end with it."""
 
@@ -64,12 +74,9 @@ class Guard:
                 raise Error("vmm was killed")
             report = (report + data)[-MAX_REPORT:]
         said, status, ids = re.split(r"\n(\d+) (?=[0-9a-f\n]*\0)", report.decode(errors="replace"))
-        lines = [line.removeprefix("vmm: ") for line in said.splitlines() if line]
         if status != "0":
             await self.end()
-            raise Error(lines[-1] if lines else f"vmm ended with status {status}")
-        for line in lines:
-            logging.getLogger("vmm").warning("%s", line)
+        check_outcome(int(status), said)
         self.ids = ID.findall(ids)
 
     def _tell(self, word: str) -> None:
@@ -123,6 +130,9 @@ class Store:
         self.home = Path(home or default_home()).absolute()
         self.waiter = waiter
 
+    def _environment(self) -> dict[str, str]:
+        return {**os.environ, "VMM_HOME": str(self.home)}
+
     def folder(self, sandbox: str) -> Path:
         return self.home / "sandboxes" / sandbox
 
@@ -148,7 +158,7 @@ class Store:
                     stdin=far.fileno(),
                     stdout=far.fileno(),
                     stderr=far.fileno(),
-                    env={**os.environ, "VMM_HOME": str(self.home)},
+                    env=self._environment(),
                     start_new_session=True,
                 )
             guard = Guard(line, self.waiter)
@@ -160,3 +170,35 @@ class Store:
             if shell:
                 shell.wait()  # it only forks
         return guard
+
+    async def output(self, *words: str) -> bytes:
+        """Runs a vmm that starts no sandbox, and kills it if the caller is cancelled."""
+        with tempfile.TemporaryFile() as said:
+            process = subprocess.Popen(
+                [find_program(), *words],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=said,
+                env=self._environment(),
+            )
+            with process:
+                assert process.stdout
+                try:
+                    printed = await self._read_all(process.stdout.fileno())
+                except BaseException:
+                    process.kill()
+                    process.wait()
+                    raise
+            said.seek(0)
+            check_outcome(process.returncode, said.read().decode(errors="replace"))
+        return printed
+
+    async def _read_all(self, fd: int) -> bytes:
+        os.set_blocking(fd, False)
+        printed = b""
+        while True:
+            await self.waiter.ready(fd, False, None)
+            with suppress(BlockingIOError):
+                if not (data := os.read(fd, MAX_REPORT)):
+                    return printed
+                printed += data
