@@ -7,17 +7,19 @@ Tests share it, so that each image boots only once.
 import os
 import shutil
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
 import sdk_rig
 from fleet_records import BareFleet
 from fleet_rig import two_hosts
-from harness import ARCH, GUESTS, IN_LAB, KERNELS, SOAK, Vmm
+from harness import ARCH, GUESTS, IN_LAB, KERNELS, PATIENCE, SOAK, Vmm
 from jail_tools import ORDINARY_ID, Wrapped
 from mock_network import World
 from network_tools import make_probe_store
 from processes import wait_until_all_end
+from registry_tools import Server as Registry
 from s3_rig import Bucket, s3_store
 from serve_rig import Server
 from snapshot_tools import scratch_folder, store_at
@@ -127,6 +129,20 @@ def server(vmm):
     """`vmm serve` on the shared store."""
     with Server(vmm) as started:
         yield started
+
+
+@pytest.fixture
+def stalled():
+    """A registry that answers nothing, so that a build stays under way with no guest."""
+    hung_up = threading.Semaphore(0)
+
+    def rule(request):
+        request.await_hang_up()
+        hung_up.release()
+
+    with Registry(rule) as registry:
+        registry.await_hang_up = lambda: hung_up.acquire(timeout=PATIENCE)
+        yield registry
 
 
 @pytest.fixture(scope="session")

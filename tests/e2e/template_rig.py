@@ -1,4 +1,4 @@
-"""E2B's five steps of a template build."""
+"""E2B's snapshots, and its five steps of a template build."""
 
 import gzip
 import hashlib
@@ -9,6 +9,20 @@ from harness import wait_until
 
 def step(kind, *args, **fields):
     return {"type": kind, "args": list(args), **fields}
+
+
+def owned(vmm):
+    """The store's names for what keys own."""
+    folders = ("snapshots", "images", "builds")
+    return sorted({path.name for name in folders for path in vmm.home.glob(f"{name}/serve+*")})
+
+
+def snapshot(tenant, box, status=201, **fields):
+    return tenant("POST", f"{box.path}/snapshots", fields, status=status)
+
+
+def listed(tenant, query=""):
+    return [entry["snapshotID"] for entry in tenant("GET", f"/snapshots?{query}")]
 
 
 class Build:

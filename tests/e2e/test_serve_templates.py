@@ -3,7 +3,6 @@
 import base64
 import os
 import signal
-import threading
 from urllib.parse import quote
 
 import pytest
@@ -19,30 +18,15 @@ from registry_tools import (
     environment_without_proxies,
     push,
 )
-from registry_tools import Server as Registry
 from serve_rig import Server
-from template_rig import Build, step
+from template_rig import Build, listed, owned, snapshot, step
 
 native = pytest.mark.native
 STEP = step("RUN", "true")
 
 
-def owned(vmm):
-    """The store's names for what keys own."""
-    folders = ("snapshots", "images", "builds")
-    return sorted({path.name for name in folders for path in vmm.home.glob(f"{name}/serve+*")})
-
-
 def shell(vmm, box, script):
     return vmm.text("exec", box.id, "--", "sh", "-c", script)
-
-
-def snapshot(tenant, box, status=201, **fields):
-    return tenant("POST", f"{box.path}/snapshots", fields, status=status)
-
-
-def listed(tenant, query=""):
-    return [entry["snapshotID"] for entry in tenant("GET", f"/snapshots?{query}")]
 
 
 @pytest.fixture
@@ -50,20 +34,6 @@ def pulling(own_store):
     """A store whose server may dial loopback only, and directly."""
     own_store.env = environment_without_proxies() | {"VMM_HOME": str(own_store.home)}
     return own_store
-
-
-@pytest.fixture
-def stalled():
-    """A registry that answers nothing, so that a build stays under way with no guest."""
-    hung_up = threading.Semaphore(0)
-
-    def rule(request):
-        request.await_hang_up()
-        hung_up.release()
-
-    with Registry(rule) as registry:
-        registry.await_hang_up = lambda: hung_up.acquire(timeout=PATIENCE)
-        yield registry
 
 
 @native

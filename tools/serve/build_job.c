@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "tools/serve/egress.h"
+#include "tools/serve/fleet/shelves.h"
 #include "tools/serve/recipe.h"
 #include "tools/serve/shape.h"
 #include "tools/serve/uploads.h"
@@ -116,10 +117,9 @@ static json_t *make_reason(const struct version *version, const char *message, b
 							: NULL);
 }
 
-static int publish(struct version *version, uint64_t disk, struct err *err)
+static int publish(struct version *version, void *changes, struct err *err)
 {
-	SCOPED_LOCK(&version->shelf->lock);
-	int rc = version_publish(version, NULL, json_pack("{s:o}", "disk", json_count(disk)), err);
+	int rc = version_publish(version, NULL, json_copy(changes), err);
 
 	/* They were kept for their cached steps. */
 	EACH_VERSION (other, version->shelf)
@@ -130,20 +130,28 @@ static int publish(struct version *version, uint64_t disk, struct err *err)
 	return rc;
 }
 
+static int mark_failed(struct version *version, void *reason, struct err *err)
+{
+	json_t *record = json_copy(version->record);
+
+	if (!record)
+		return err_sys(err, ENOMEM, "cannot save the template");
+	json_object_set(record, "reason", reason);
+	json_object_set_new(record, "finishedNs", json_count(clock_ns(CLOCK_REALTIME)));
+	json_decref(version->record);
+	version->record = record;
+	version->state = VERSION_FAILED;
+	return version_save(version, VERSION_FAILED, NULL, err);
+}
+
 static void fail(struct build_job *job, json_t *reason)
 {
-	struct version *version = job->log.version;
 	const char *message = text_member(reason, "message");
 	struct err ignored; /* a record that still says "building" reads as a failure too */
 
 	build_log_add(&job->log, "error", slice_of_str(message ? message : "the build failed"));
-
-	SCOPED_LOCK(&version->shelf->lock);
-
-	json_object_set_new(version->record, "reason", reason);
-	json_object_set_new(version->record, "finishedNs", json_count(clock_ns(CLOCK_REALTIME)));
-	version->state = VERSION_FAILED;
-	ignore_failure(version_save(version, VERSION_FAILED, NULL, &ignored));
+	ignore_failure(version_conclude(job->log.version, mark_failed, reason, &ignored));
+	json_decref(reason);
 }
 
 static void *run(void *context)
@@ -157,22 +165,28 @@ static void *run(void *context)
 
 	if (!rc)
 		rc = run_steps(job, &disk, &err);
+
+	json_auto_t *changes = json_pack("{s:o}", "disk", json_count(disk));
+
+	if (!rc)
+		rc = version_push(version, changes, &err);
 	/* First, so that whoever hears of the end finds its room free. */
 	free_resources(job);
-	if (rc || publish(version, disk, &err))
+	if (rc || version_conclude(version, publish, changes, &err))
 		fail(job, make_reason(version, err.text, has_base));
 	build_job_free(job);
 	return NULL;
 }
 
-static int gather_uploads(struct build_job *job, struct err *err)
+int build_job_gather(struct build_job *job, struct err *err)
 {
 	const struct shelf *shelf = job->log.version->shelf;
 	json_t *steps = json_object_get(job->request, "steps");
 	struct store_path folder = store_path(JOBS, job->log.version->id);
 
 	if (mkdirat(shelf->server->client.store.dir, folder.text, 0700))
-		return err_sys(err, errno, "cannot make a folder for the build");
+		return errno == EEXIST ? err_set(err, EBUSY, "this build has been started already")
+				       : err_sys(err, errno, "cannot make a folder for the build");
 	job->folder = folder;
 	for (size_t i = 0; i < json_array_size(steps); i++) {
 		const char *hash = recipe_upload(json_array_get(steps, i));
@@ -193,20 +207,14 @@ int build_job_start(struct build_job *job, struct err *err)
 {
 	struct version *version = job->log.version;
 	uint64_t seconds = min_u64(version->shelf->server->build_seconds, UINT32_MAX);
-	char pulled[NAME_BYTES];
 
-	build_base_name(job, pulled);
-
-	int rc = gather_uploads(job, err);
-
-	if (rc || (rc = version_save(
-			   version, VERSION_BUILDING,
-			   json_pack("{s:s*}", "pulled", job->reference[0] ? pulled : NULL), err)))
-		return rc;
 	job->log.deadline = monotonic_ns() + seconds * NS_PER_S;
 	build_log_open(&job->log);
-	if (!(rc = thread_start(run, job)))
+
+	int rc = thread_start(run, job);
+
+	if (!rc)
 		return 0;
-	version_remove(version);
+	version_abandon(version);
 	return err_sys(err, rc, "cannot start the build");
 }

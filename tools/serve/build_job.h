@@ -25,7 +25,8 @@ void build_base_name(const struct build_job *job, char name[NAME_BYTES]);
 /* Pulls with the request's credentials, and never the operator's. */
 MUST_CHECK int build_base_pull(struct build_job *job, struct err *err);
 
-/* Takes `job`, which came from calloc, unless it fails. Hold the shelf's lock. */
+/* Makes its folder, with its uploads. Hold the shelf's lock for this one only. */
+MUST_CHECK int build_job_gather(struct build_job *job, struct err *err);
+/* Once it is VERSION_BUILDING. Takes `job`, which came from calloc, unless it fails. */
 MUST_CHECK int build_job_start(struct build_job *job, struct err *err);
-/* Without that lock. */
 void build_job_free(struct build_job *job);

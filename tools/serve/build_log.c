@@ -18,6 +18,7 @@
 
 void build_log_open(struct build_log *log)
 {
+	SCOPED_LOCK(&log->version->shelf->lock);
 	size_t kept = 0;
 
 	EACH_VERSION (version, log->version->shelf) {

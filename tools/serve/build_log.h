@@ -11,7 +11,7 @@ struct build_log {
 	bool is_cut;
 };
 
-/* Hold the shelf's lock for this one only. */
+/* These take the shelf's lock. */
 void build_log_open(struct build_log *log);
 void build_log_add(struct build_log *log, const char *level, struct slice text);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "tools/serve/build_job.h"
+#include "tools/serve/fleet/shelves.h"
 #include "tools/serve/query.h"
 #include "tools/serve/recipe.h"
 #include "tools/serve/router.h"
@@ -100,6 +101,11 @@ static int request_build(struct exchange *exchange)
 						     : save_request(exchange, label.name, record);
 }
 
+static int request_build_handler(struct exchange *exchange)
+{
+	return shelf_handle_change(exchange, request_build);
+}
+
 /* Hold the lock. NULL after a 404. */
 static struct version *find_build(struct exchange *exchange)
 {
@@ -130,8 +136,7 @@ static int check_turn(struct version *version, struct err *err)
 	return version_check_room(version, err);
 }
 
-/* Takes `job` unless it refuses. */
-static int launch(struct exchange *exchange, struct build_job *job)
+static int prepare(struct exchange *exchange, struct build_job *job)
 {
 	LOCKED_SHELF(shelf, exchange);
 	struct version *version = find_build(exchange);
@@ -146,9 +151,35 @@ static int launch(struct exchange *exchange, struct build_job *job)
 	int rc = check_turn(version, &err);
 
 	if (rc || (rc = capacity_reserve(exchange->server, exchange->tenant, &job->room, &err)) ||
-	    (rc = build_job_start(job, &err)))
+	    (rc = build_job_gather(job, &err)))
 		return refuse_err(exchange, rc, &err);
 	return 0;
+}
+
+/* Another request, on any host, may have come since its turn was first checked. */
+static int mark_started(struct version *version, void *context, struct err *err)
+{
+	const struct build_job *job = context;
+	char pulled[NAME_BYTES];
+	int rc = check_turn(version, err);
+
+	if (rc)
+		return rc;
+	build_base_name(job, pulled);
+	return version_save(version, VERSION_BUILDING,
+			    json_pack("{s:s*}", "pulled", job->reference[0] ? pulled : NULL), err);
+}
+
+/* Takes `job` unless it refuses. */
+static int launch(struct exchange *exchange, struct build_job *job)
+{
+	struct err err;
+	int rc = prepare(exchange, job);
+
+	if (!rc && ((rc = version_change(job->log.version, mark_started, job, &err)) ||
+		    (rc = build_job_start(job, &err))))
+		return refuse_err(exchange, rc, &err);
+	return rc;
 }
 
 static int start_build(struct exchange *exchange)
@@ -212,7 +243,7 @@ static int get_status(struct exchange *exchange)
 }
 
 const struct route build_routes[] = {
-	{"POST", "/v3/templates", .handle = request_build, .begin = shelf_begin},
+	{"POST", "/v3/templates", .handle = request_build_handler, .begin = shelf_begin},
 	{"POST", "/v2/templates/{}/builds/{}", .handle = start_build, .begin = shelf_begin},
 	{"GET", "/templates/{}/builds/{}/status", .handle = get_status, .begin = shelf_begin},
 	{0},

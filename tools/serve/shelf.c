@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tools/serve/fleet/shelves.h"
 #include "tools/serve/shape.h"
 #include "tools/serve/shelf_store.h"
 #include "vmm/base/text.h"
@@ -28,14 +29,29 @@ struct shelf *shelf_of(struct server *server, struct tenant *tenant)
 		shelf = shelf->next;
 	if (shelf || !(shelf = malloc(sizeof(*shelf))))
 		return shelf;
-	*shelf = (struct shelf){server, tenant, PTHREAD_MUTEX_INITIALIZER, .next = shelves.first};
+	*shelf = (struct shelf){server, tenant, PTHREAD_MUTEX_INITIALIZER, .next = shelves.first,
+				.turn.lock = PTHREAD_MUTEX_INITIALIZER};
 	TAILQ_INIT(&shelf->versions);
 	return shelves.first = shelf;
 }
 
+struct shelf *shelf_first(void)
+{
+	SCOPED_LOCK(&shelves.lock);
+
+	return shelves.first;
+}
+
 int shelf_begin(struct exchange *exchange)
 {
-	return (exchange->state = shelf_of(exchange->server, exchange->tenant)) ? 0 : -ENOMEM;
+	struct err err;
+
+	if (!(exchange->state = shelf_of(exchange->server, exchange->tenant)))
+		return -ENOMEM;
+
+	int rc = shelf_refresh(exchange->state, &err);
+
+	return rc ? refuse_err(exchange, rc, &err) : 0;
 }
 
 static bool read_word(const char *text, size_t len, char word[LABEL_BYTES])
@@ -82,6 +98,14 @@ struct version *shelf_find_template(struct shelf *shelf, const char *name_or_id)
 	return NULL;
 }
 
+struct version *shelf_find_id(struct shelf *shelf, const char *id)
+{
+	EACH_VERSION (version, shelf)
+		if (!strcmp(version->id, id))
+			return version;
+	return NULL;
+}
+
 struct version *shelf_find(struct shelf *shelf, const struct label *label)
 {
 	const char *tag = label->tag[0] ? label->tag : DEFAULT_TAG;
@@ -112,6 +136,7 @@ struct version *shelf_insert(struct shelf *shelf, const char *id, json_t *record
 	version->created_ns = count_member(record, "createdNs", 0);
 	version->record = json_incref(record);
 	version->references = 1;
+	pthread_mutex_init(&version->turn.lock, NULL);
 	TAILQ_FOREACH (older, &shelf->versions, links)
 		if (older->created_ns < version->created_ns)
 			break;
@@ -120,6 +145,17 @@ struct version *shelf_insert(struct shelf *shelf, const char *id, json_t *record
 	else
 		TAILQ_INSERT_TAIL(&shelf->versions, version, links);
 	return version;
+}
+
+int version_read_state(struct version *version)
+{
+	for (enum version_state state = 0; version_state_names[state]; state++) {
+		if (is_text_member(version->record, "state", version_state_names[state])) {
+			version->state = state;
+			return 0;
+		}
+	}
+	return -EBADMSG;
 }
 
 static void make_uuid(char id[VERSION_ID_BYTES])
@@ -210,7 +246,7 @@ int version_save(struct version *version, enum version_state state, json_t *chan
 	    json_object_set_new(record, "state", json_string(version_state_names[state])))
 		return err_sys(err, ENOMEM, "cannot save the template");
 
-	int rc = shelf_store_save(version, record, err);
+	int rc = version->shelf->is_draft ? 0 : shelf_store_save(version, record, err);
 
 	if (rc)
 		return rc;
@@ -299,14 +335,21 @@ struct version *version_hold(struct version *version)
 	return version;
 }
 
+void version_free(struct version *version)
+{
+	json_decref(version->record);
+	json_decref(version->log);
+	free(version->turn.failure);
+	free(version);
+}
+
 static void drop_reference(struct version *version)
 {
 	if (--version->references)
 		return;
-	shelf_store_discard(version);
-	json_decref(version->record);
-	json_decref(version->log);
-	free(version);
+	if (!version->shelf->is_draft)
+		shelf_store_discard(version);
+	version_free(version);
 }
 
 void version_remove(struct version *version)
@@ -315,7 +358,8 @@ void version_remove(struct version *version)
 		return;
 	version->is_removed = true;
 	TAILQ_REMOVE(&version->shelf->versions, version, links);
-	record_remove(version->shelf->server, VERSIONS_FOLDER, version->id);
+	if (!version->shelf->is_draft)
+		record_remove(version->shelf->server, VERSIONS_FOLDER, version->id);
 	drop_reference(version);
 }
 

@@ -3,7 +3,8 @@
  * or a build. Each has one record, so that one write publishes it. A tag belongs to one version of
  * a template at a time, and a ready version goes when its last tag does.
  *
- * Unless it says otherwise, a function here needs the shelf's lock.
+ * Unless it says otherwise, a function here needs the shelf's lock. Once requests are served, those
+ * that change it are called through fleet/shelves.h.
  */
 #pragma once
 
@@ -30,6 +31,13 @@ enum version_state {
 /* As the API spells them. */
 extern const char *const version_state_names[];
 
+/* Lets one thread at a time go to the bucket; see fleet/mirror.h. */
+struct turn {
+	pthread_mutex_t lock;
+	uint64_t failed_ns;
+	char *failure;
+};
+
 struct version {
 	/* These never change. */
 	struct shelf *shelf;
@@ -50,6 +58,11 @@ struct version {
 	_Atomic bool is_removed;
 	unsigned references;
 	TAILQ_ENTRY(version) links;
+
+	/* In a fleet. */
+	bool is_absent; /* nothing of it is on this host */
+	uint64_t used_ns;
+	struct turn turn; /* to pull it */
 };
 
 struct shelf {
@@ -58,6 +71,13 @@ struct shelf {
 	pthread_mutex_t lock;
 	TAILQ_HEAD(version_list, version) versions; /* the newest first */
 	struct shelf *next;
+
+	/* In a fleet. */
+	bool is_draft;    /* it has no files */
+	struct turn turn; /* these two change only with it and the lock */
+	json_t *shared;   /* the bucket's record, or NULL */
+	char etag[128];
+	uint64_t next_tidying_ns;
 };
 
 /* The body may remove the version at hand, but no other. */
@@ -71,7 +91,9 @@ struct shelf {
 MUST_CHECK int shelves_load(struct server *server, struct err *err);
 /* Needs no lock. NULL for a lack of memory. */
 struct shelf *shelf_of(struct server *server, struct tenant *tenant);
-/* A `begin`, which leaves the key's shelf in exchange->state. */
+/* Needs no lock. The others follow it, by `next`. */
+struct shelf *shelf_first(void);
+/* A `begin`, which leaves the key's shelf in exchange->state, and up to date. */
 MUST_CHECK int shelf_begin(struct exchange *exchange);
 
 /* [KEY/]NAME[:TAG], in lower case. NAME may be a template's id, and TAG a version's. */
@@ -86,6 +108,7 @@ bool label_parse_tag(const char *text, char tag[LABEL_BYTES]);
 bool version_is_of(const struct version *version, const char *name_or_id);
 /* The newest version of a template, in any state. */
 struct version *shelf_find_template(struct shelf *shelf, const char *name_or_id);
+struct version *shelf_find_id(struct shelf *shelf, const char *id);
 /* A ready one. No tag means DEFAULT_TAG. */
 struct version *shelf_find(struct shelf *shelf, const struct label *label);
 

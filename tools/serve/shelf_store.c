@@ -19,6 +19,12 @@ json_t *version_variables(const struct version *version)
 	return json_incref(json_object_get(record, "envVars"));
 }
 
+bool shelf_store_has(const struct version *version)
+{
+	return !faccessat(version->shelf->server->client.store.dir,
+			  store_path(VERSIONS_PATH, version->id).text, F_OK, 0);
+}
+
 int shelf_store_save(const struct version *version, json_t *record, struct err *err)
 {
 	if (version->is_snapshot && !json_object_get(record, "envVars") &&
@@ -34,7 +40,7 @@ int shelf_store_save(const struct version *version, json_t *record, struct err *
 
 int shelf_sync(struct shelf *shelf, struct err *err)
 {
-	return store_sync(&shelf->server->client.store, VERSIONS_PATH, err);
+	return shelf->is_draft ? 0 : store_sync(&shelf->server->client.store, VERSIONS_PATH, err);
 }
 
 /* One collection at a time, which serves all the removals before it. */
@@ -65,12 +71,12 @@ static void collect_soon(struct server *server)
 		removals = 0; /* the next removal will do it */
 }
 
-static bool is_pulled_for(struct shelf *shelf, const char *name)
+static bool is_pulled_for(struct shelf *shelf, const char *name, const struct version *except)
 {
 	EACH_VERSION (version, shelf) {
 		const char *pulled = text_member(version->record, "pulled");
 
-		if (pulled && !strcmp(pulled, name))
+		if (pulled && !strcmp(pulled, name) && !version->is_absent && version != except)
 			return true;
 	}
 	return false;
@@ -81,10 +87,10 @@ void shelf_store_discard(const struct version *version)
 	struct server *server = version->shelf->server;
 	const char *pulled = text_member(version->record, "pulled");
 
-	if (version->state == VERSION_WAITING)
+	if (version->state == VERSION_WAITING || version->is_absent)
 		return;
 	unlink_stored(server, version->stored);
-	if (pulled && !is_pulled_for(version->shelf, pulled))
+	if (pulled && !is_pulled_for(version->shelf, pulled, version))
 		unlink_stored(server, pulled);
 	collect_soon(server);
 }
@@ -93,22 +99,17 @@ static int take_record(struct server *server, const char *id, json_t *record, st
 {
 	struct tenant *tenant = tenant_named(text_member(record, "tenant"));
 	struct shelf *shelf = tenant ? shelf_of(server, tenant) : NULL;
-	const char *state_name = text_member(record, "state");
-	enum version_state state = 0;
+	struct version parsed = {.record = record};
 
-	while (state_name && version_state_names[state] &&
-	       strcmp(version_state_names[state], state_name) != 0)
-		state++;
 	json_object_del(record, "envVars");
 
-	struct version *version = shelf && state_name && version_state_names[state]
-					  ? shelf_insert(shelf, id, record)
-					  : NULL;
+	struct version *version =
+		shelf && !version_read_state(&parsed) ? shelf_insert(shelf, id, record) : NULL;
 
 	if (!version)
 		return err_set(err, EBADMSG, "it is damaged");
-	version->state = state;
-	if (state != VERSION_BUILDING)
+	version->state = parsed.state;
+	if (version->state != VERSION_BUILDING)
 		return 0;
 	version->state = VERSION_FAILED;
 	unlinkat(server->client.store.dir, store_path("images", version->stored).text, 0);
@@ -136,7 +137,7 @@ static int remove_if_orphan(void *context, const char *name)
 	struct tenant *tenant = tenant_named(owner);
 	struct shelf *shelf = tenant ? shelf_of(server, tenant) : NULL;
 
-	if (shelf && !is_pulled_for(shelf, name)) {
+	if (shelf && !is_pulled_for(shelf, name, NULL)) {
 		unlink_stored(server, name);
 		collect_soon(server);
 	}

@@ -1,6 +1,7 @@
 /* Taking and listing snapshots. They are deleted as templates are. */
 #include "snapshot/flush.h"
 #include "tools/serve/capacity.h"
+#include "tools/serve/fleet/shelves.h"
 #include "tools/serve/router.h"
 #include "tools/serve/shape.h"
 #include "tools/serve/shelf_page.h"
@@ -48,41 +49,61 @@ static int capture(struct hosted *sandbox, const char *name, uint64_t *id, struc
 	return rc == -EHOSTDOWN ? name_paused(sandbox, name, id, err) : rc;
 }
 
-/* Gives a reference, also if there is then no room. */
-static int reserve(struct shelf *shelf, struct hosted *sandbox, const struct label *label,
-		   struct version **version, struct err *err)
+struct order {
+	const struct hosted *sandbox;
+	const struct label *label;
+};
+
+static int reserve(struct shelf *shelf, void *context, struct version **made, struct err *err)
 {
 	SCOPED_LOCK(&shelf->lock);
+	const struct order *order = context;
+	const struct hosted *sandbox = order->sandbox;
+	struct version *version =
+		shelf_add(shelf, order->label->name, true,
+			  json_pack("{s:{s:i}, s:s, s:o, s:o}", "tags", order->label->tag, 0,
+				    "sandboxID", sandbox->id, "cpus", json_count(sandbox->cpus),
+				    "memory", json_count(sandbox->memory)));
 
-	*version = shelf_add(shelf, label->name, true,
-			     json_pack("{s:{s:i}, s:s, s:o, s:o}", "tags", label->tag, 0,
-				       "sandboxID", sandbox->id, "cpus", json_count(sandbox->cpus),
-				       "memory", json_count(sandbox->memory)));
+	if (!version)
+		return err_sys(err, ENOMEM, "cannot take a snapshot");
 
-	int rc = *version ? version_check_room(version_hold(*version), err)
-			  : err_sys(err, ENOMEM, "cannot take a snapshot");
+	int rc = version_check_room(version, err);
 
-	if (!rc)
-		(*version)->state = VERSION_BUILDING;
-	return rc;
+	if (rc) {
+		version_remove(version);
+		return rc;
+	}
+	version->state = VERSION_BUILDING;
+	*made = version_hold(version);
+	return 0;
 }
 
-static int conclude(struct exchange *exchange, struct version *version, const char *tag, int rc,
-		    struct err *err)
+static int publish(struct version *version, void *changes, struct err *err)
+{
+	return version_publish(version, NULL, json_copy(changes), err);
+}
+
+static int make(struct hosted *sandbox, struct version *version, struct err *err)
+{
+	json_auto_t *record = hosted_record(sandbox);
+	json_t *variables = json_object_get(record, "envVars");
+	json_auto_t *changes =
+		json_pack("{s:o}", "envVars", variables ? json_incref(variables) : json_object());
+	uint64_t id;
+	int rc = capture(sandbox, version->stored, &id, err);
+
+	if (rc || (rc = snapshot_flush(&sandbox->server->client.store, id, err)) ||
+	    (rc = version_push(version, changes, err)))
+		return rc;
+	return version_conclude(version, publish, changes, err);
+}
+
+static int reply_made(struct exchange *exchange, struct version *version, const char *tag)
 {
 	SCOPED_LOCK(&version->shelf->lock);
-	json_auto_t *record = hosted_record(exchange->sandbox);
-	json_t *variables = json_object_get(record, "envVars");
 
-	if (!rc)
-		rc = version_publish(version, NULL,
-				     json_pack("{s:o}", "envVars",
-					       variables ? json_incref(variables) : json_object()),
-				     err);
-	if (!rc)
-		return reply_json(exchange, 201, snapshot_json(version, tag));
-	version_remove(version);
-	return rc;
+	return reply_json(exchange, 201, snapshot_json(version, tag));
 }
 
 static int take_snapshot(struct exchange *exchange)
@@ -95,9 +116,8 @@ static int take_snapshot(struct exchange *exchange)
 	const char *name = text_member(body, "name");
 	struct label label = {0};
 	struct sandbox_info info;
-	struct version *version;
+	struct version *version = NULL;
 	struct err err, gone;
-	uint64_t id;
 
 	if (!body || (name && source_read_new_label(exchange, name, &label)))
 		return -ECANCELED;
@@ -108,12 +128,14 @@ static int take_snapshot(struct exchange *exchange)
 	if (!label.tag[0])
 		memcpy(label.tag, DEFAULT_TAG, sizeof(DEFAULT_TAG));
 
-	int rc = reserve(shelf, exchange->sandbox, &label, &version, &err);
+	int rc = shelf_change(shelf, reserve, &(struct order){exchange->sandbox, &label}, &version,
+			      &err);
 
-	if (!rc && !(rc = capture(exchange->sandbox, version->stored, &id, &err)))
-		rc = snapshot_flush(&server->client.store, id, &err);
 	if (version) {
-		rc = conclude(exchange, version, label.tag, rc, &err);
+		if ((rc = make(exchange->sandbox, version, &err)))
+			version_abandon(version);
+		else
+			rc = reply_made(exchange, version, label.tag);
 		version_release(version);
 	}
 	if (rc && hosted_describe(exchange->sandbox, &info, &gone) == -ENOENT)

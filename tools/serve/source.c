@@ -1,7 +1,11 @@
 #include "tools/serve/source.h"
 
+#include "tools/serve/fleet/shelves.h"
 #include "tools/serve/shape.h"
 #include "vmm/base/text.h"
+
+/* Each further one follows a tag that has moved during a pull. */
+#define MOST_LOOKS 4
 
 /* What the SDKs ask for unless told, and the images that then stand in. */
 static const char *const stand_ins[] = {"base=python", "code-interpreter-v1=interpreter", NULL};
@@ -54,20 +58,21 @@ bool source_find_offered(struct server *server, const char *name, struct source 
 				 take(store, "images", translate(stand_ins, name), source);
 }
 
-static bool find_own(struct exchange *exchange, const char *name, struct source *source)
+static struct version *hold(struct shelf *shelf, const struct label *label, bool only_snapshot)
 {
-	struct shelf *shelf = shelf_of(exchange->server, exchange->tenant);
-	struct label label;
-
-	*source = (struct source){0};
-	if (!shelf || !label_parse(exchange->tenant, name, &label))
-		return false;
-
 	SCOPED_LOCK(&shelf->lock);
-	struct version *version = shelf_find(shelf, &label);
+	struct version *version = shelf_find(shelf, label);
 
-	if (!version)
-		return false;
+	return version && (version->is_snapshot || !only_snapshot) ? version_hold(version) : NULL;
+}
+
+/* -ESTALE if it has been removed, and its variables with it. */
+static int describe(struct version *version, struct source *source)
+{
+	SCOPED_LOCK(&version->shelf->lock);
+
+	if (version->is_removed)
+		return -ESTALE;
 	text_copy(source->from, sizeof(source->from), version->stored);
 	text_copy(source->template_id, sizeof(source->template_id), version->template_id);
 	text_copy(source->alias, sizeof(source->alias), version->name);
@@ -76,14 +81,51 @@ static bool find_own(struct exchange *exchange, const char *name, struct source 
 	source->disk = count_member(version->record, "disk", 0);
 	source->is_snapshot = version->is_snapshot;
 	source->variables = version_variables(version);
-	source->version = version_hold(version);
-	return true;
+	return 0;
+}
+
+static int look(struct shelf *shelf, const struct label *label, bool only_snapshot,
+		struct source *source, struct err *err)
+{
+	struct err ignored;
+	int rc = shelf_refresh(shelf, err);
+
+	if (rc || !(source->version = hold(shelf, label, only_snapshot)))
+		return rc ? rc : -ENOENT;
+	if (!(rc = version_fetch(source->version, err)))
+		return describe(source->version, source);
+	/* Another host may have deleted it. */
+	return !shelf_refresh(shelf, &ignored) && source->version->is_removed ? -ESTALE : rc;
+}
+
+/* 0, -ENOENT, or a refusal. */
+static int find_own(struct exchange *exchange, const char *name, bool only_snapshot,
+		    struct source *source)
+{
+	struct shelf *shelf = shelf_of(exchange->server, exchange->tenant);
+	struct label label;
+	struct err err;
+	int rc = -ESTALE;
+
+	*source = (struct source){0};
+	if (!shelf || !label_parse(exchange->tenant, name, &label))
+		return -ENOENT;
+	for (int looks = 0; rc == -ESTALE && looks < MOST_LOOKS; looks++)
+		if ((rc = look(shelf, &label, only_snapshot, source, &err)))
+			source_release(source);
+	if (rc == -ESTALE)
+		return refuse(exchange, 503, "'%.200s' keeps being replaced", name);
+	return rc && rc != -ENOENT ? refuse_err(exchange, rc, &err) : rc;
 }
 
 int source_find(struct exchange *exchange, const char *name, struct source *source)
 {
-	if (source_find_offered(exchange->server, name, source) || find_own(exchange, name, source))
-		return 0;
+	int rc = source_find_offered(exchange->server, name, source)
+			 ? 0
+			 : find_own(exchange, name, false, source);
+
+	if (rc != -ENOENT)
+		return rc;
 	return refuse(
 		exchange, 404,
 		"template '%.200s' was not found (build it; or the operator adds one with vmm "
@@ -93,10 +135,9 @@ int source_find(struct exchange *exchange, const char *name, struct source *sour
 
 int source_find_snapshot(struct exchange *exchange, const char *id, struct source *source)
 {
-	if (find_own(exchange, id, source) && source->is_snapshot)
-		return 0;
-	source_release(source);
-	return refuse(exchange, 404, "snapshot '%.200s' was not found", id);
+	int rc = find_own(exchange, id, true, source);
+
+	return rc == -ENOENT ? refuse(exchange, 404, "snapshot '%.200s' was not found", id) : rc;
 }
 
 void source_release(struct source *source)

@@ -17,8 +17,8 @@ struct source {
 /* Reads the records of templates and snapshots, and checks the operator's aliases. */
 MUST_CHECK int sources_load(struct server *server, struct err *err);
 /*
- * Refuses with 404 whatever the tenant may not see. It never pulls. `from` stays in the store until
- * source_release, even if its owner deletes it.
+ * Refuses with 404 whatever the tenant may not see. It asks no registry. `from` stays in the store
+ * until source_release, even if its owner deletes it.
  */
 MUST_CHECK int source_find(struct exchange *exchange, const char *name, struct source *source);
 /* The same for one of the tenant's own snapshots only. */

@@ -1,6 +1,7 @@
 /* A key's templates and their tags. */
 #include <strings.h>
 
+#include "tools/serve/fleet/shelves.h"
 #include "tools/serve/router.h"
 #include "tools/serve/sandbox_json.h"
 #include "tools/serve/shape.h"
@@ -298,16 +299,31 @@ static int remove_tags(struct exchange *exchange)
 	return finish_removal(exchange, rc, &err);
 }
 
+static int assign_tags_handler(struct exchange *exchange)
+{
+	return shelf_handle_change(exchange, assign_tags);
+}
+
+static int remove_tags_handler(struct exchange *exchange)
+{
+	return shelf_handle_change(exchange, remove_tags);
+}
+
+static int delete_template_handler(struct exchange *exchange)
+{
+	return shelf_handle_change(exchange, delete_template);
+}
+
 const struct route template_routes[] = {
 	{"GET", "/templates", .handle = list_templates, .begin = shelf_begin},
 	{"GET", "/v2/templates", .handle = list_templates, .begin = shelf_begin},
 	{"GET", "/templates/aliases/{}", .handle = get_alias, .begin = shelf_begin},
-	{"POST", "/templates/tags", .handle = assign_tags, .begin = shelf_begin},
-	{"DELETE", "/templates/tags", .handle = remove_tags, .begin = shelf_begin},
+	{"POST", "/templates/tags", .handle = assign_tags_handler, .begin = shelf_begin},
+	{"DELETE", "/templates/tags", .handle = remove_tags_handler, .begin = shelf_begin},
 	{"GET", "/templates/{}/builds", .handle = list_builds, .begin = shelf_begin},
 	{"GET", "/templates/{}/tags", .handle = list_tags, .begin = shelf_begin},
 	{"GET", "/templates/{}", .handle = get_template, .begin = shelf_begin},
 	{"GET", "/v2/templates/{}", .handle = get_template, .begin = shelf_begin},
-	{"DELETE", "/templates/{}", .handle = delete_template, .begin = shelf_begin},
+	{"DELETE", "/templates/{}", .handle = delete_template_handler, .begin = shelf_begin},
 	{0},
 };

@@ -12,6 +12,8 @@
 #include <unistd.h>
 
 #include "tools/serve/capacity.h"
+#include "tools/serve/fleet/hosts.h"
+#include "tools/serve/fleet/sealed.h"
 #include "tools/serve/records.h"
 #include "tools/serve/router.h"
 #include "tools/serve/template.h"
@@ -26,7 +28,7 @@
 #define KEPT_MULTIPLE 4
 #define URL_SECONDS 3600
 
-/* URLs do not outlive the server. */
+/* URLs do not outlive the server, unless every host of a fleet must be able to check them. */
 static uint8_t signing_key[SHA256_DIGEST_SIZE];
 
 static struct store_path folder_of(const struct tenant *tenant)
@@ -72,7 +74,10 @@ int uploads_load(struct server *server, struct err *err)
 {
 	struct store *store = &server->client.store;
 
-	random_bytes(signing_key, sizeof(signing_key));
+	if (server->bucket)
+		sealed_derive("URLs for uploads", signing_key);
+	else
+		random_bytes(signing_key, sizeof(signing_key));
 	if (mkdirat(store->dir, UPLOADS, 0700) && errno != EEXIST)
 		return err_sys(err, errno, "cannot create %s/" UPLOADS, store->path);
 	store_each(store, UPLOADS, remove_drafts, store);
@@ -98,7 +103,8 @@ struct signature {
 	char text[2 * SHA256_DIGEST_SIZE + 1];
 };
 
-static struct signature sign(const char *owner, const char *hash, uint64_t expires)
+static struct signature sign(const char *owner, const char *hash, uint64_t expires,
+			     const char *host)
 {
 	struct signature signature = {0};
 	uint8_t digest[SHA256_DIGEST_SIZE];
@@ -107,6 +113,7 @@ static struct signature sign(const char *owner, const char *hash, uint64_t expir
 	hmac_sha256_set_key(&mac, sizeof(signing_key), signing_key);
 	hmac_sha256_update(&mac, sizeof(expires), (const uint8_t *)&expires);
 	hmac_sha256_update(&mac, strlen(owner) + 1, (const uint8_t *)owner);
+	hmac_sha256_update(&mac, strlen(host) + 1, (const uint8_t *)host);
 	hmac_sha256_update(&mac, strlen(hash), (const uint8_t *)hash);
 	hmac_sha256_digest(&mac, sizeof(digest), digest);
 	base16_encode_update(signature.text, sizeof(digest), digest);
@@ -118,6 +125,7 @@ static int offer_url(struct exchange *exchange)
 	LOCKED_SHELF(shelf, exchange);
 	const char *hash = exchange->parameter[1], *owner = exchange->tenant->name;
 	uint64_t expires = clock_ns(CLOCK_REALTIME) / NS_PER_S + URL_SECONDS;
+	const char *host = exchange->server->bucket ? hosts_own_id() : "";
 	struct label label;
 
 	if (!template_find(exchange, exchange->parameter[0], &label))
@@ -133,27 +141,35 @@ static int offer_url(struct exchange *exchange)
 	return reply_json(
 		exchange, 201,
 		json_pack("{s:b, s:o}", "present", is_present, "url",
-			  json_sprintf("%s/uploads/%s/%s?expires=%" PRIu64 "&signature=%s",
+			  json_sprintf("%s/uploads/%s/%s?expires=%" PRIu64 "%s%s&signature=%s",
 				       exchange->server->url, owner, hash, expires,
-				       sign(owner, hash, expires).text)));
+				       *host ? "&host=" : "", host,
+				       sign(owner, hash, expires, host).text)));
 }
 
-static int check_signature(struct exchange *exchange)
+int upload_authorize(struct exchange *exchange)
 {
 	const char *given = exchange_query(exchange, "signature");
 	const char *expiry = exchange_query(exchange, "expires");
+	const char *host = exchange_query(exchange, "host");
 	struct signature shown = {0};
 	uint64_t expires;
 
 	if (!given || !expiry || parse_count(expiry, &expires) ||
 	    text_copy(shown.text, sizeof(shown.text), given) ||
-	    !memeql_sec(shown.text,
-			sign(exchange->parameter[0], exchange->parameter[1], expires).text,
-			sizeof(shown.text)) ||
+	    !memeql_sec(
+		    shown.text,
+		    sign(exchange->parameter[0], exchange->parameter[1], expires, host ? host : "")
+			    .text,
+		    sizeof(shown.text)) ||
 	    expires < clock_ns(CLOCK_REALTIME) / NS_PER_S)
 		return refuse(exchange, 401,
 			      "this URL's signature is wrong or has expired (ask for another)");
-	return tenant_enter(exchange, tenant_named(exchange->parameter[0]));
+
+	int rc = tenant_enter(exchange, tenant_named(exchange->parameter[0]));
+
+	exchange->is_trusted = !rc;
+	return rc;
 }
 
 struct survey {
@@ -261,11 +277,10 @@ static int begin_upload(struct exchange *exchange)
 	const struct server *server = exchange->server;
 	const char *stated = exchange_header(exchange, MHD_HTTP_HEADER_CONTENT_LENGTH);
 	uint64_t length;
-	int rc = check_signature(exchange);
+	int rc = upload_authorize(exchange);
 
 	if (rc)
 		return rc;
-	exchange->is_trusted = true;
 	if (!stated || parse_count(stated, &length) ||
 	    exchange_header(exchange, MHD_HTTP_HEADER_TRANSFER_ENCODING))
 		return refuse(exchange, 411, "an upload needs a Content-Length");

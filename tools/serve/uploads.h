@@ -9,6 +9,8 @@ MUST_CHECK int uploads_load(struct server *server, struct err *err);
 
 /* The caller's own name for an archive: up to 128 hex digits. */
 bool upload_hash_is_valid(const char *hash);
+/* Checks the signature of a URL for an upload, and sets the tenant. */
+MUST_CHECK int upload_authorize(struct exchange *exchange);
 /* Gives one a second path in the store, where newer uploads cannot displace it. */
 MUST_CHECK int upload_link(const struct server *server, const struct tenant *tenant,
 			   const char *hash, const char *path);

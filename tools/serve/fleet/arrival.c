@@ -5,25 +5,11 @@
 #include "tools/serve/fleet/custody.h"
 #include "tools/serve/fleet/fleet.h"
 #include "tools/serve/fleet/lease.h"
-#include "tools/serve/fleet/sealed.h"
-#include "tools/serve/program.h"
+#include "tools/serve/fleet/transfer.h"
 #include "tools/serve/shape.h"
 #include "vmm/client/lease.h"
 
 static _Atomic unsigned arrivals;
-
-static int pull(struct hosted *sandbox, const json_t *record, struct err *err)
-{
-	struct server *server = sandbox->server;
-	SCOPED_WORDS arguments = {0};
-
-	words_add(&arguments, "pull");
-	words_add(&arguments, "--digest=%s", text_member(record, "pushedDigest"));
-	words_add_texts(&arguments, &server->waivers);
-	words_add(&arguments, "%s/sandboxes/%s", s3_url(fleet_bucket()),
-		  text_member(record, "pushed"));
-	return program_run(server, &arguments, NULL, NULL, err);
-}
 
 /* No host but the one that was given them has the values of its headers. */
 static json_t *network_without_headers(const json_t *record)
@@ -44,7 +30,9 @@ static int bring(struct hosted *sandbox, struct err *err)
 			      json_pack("{s:o*}", "network", network_without_headers(record)), err);
 
 	/* Whatever is here under its id is left over from a crash. */
-	if (rc || (rc = sandbox_remove(&handle, err)) || (rc = pull(sandbox, record, err)) ||
+	if (rc || (rc = sandbox_remove(&handle, err)) ||
+	    (rc = transfer_pull(sandbox->server, "sandboxes", text_member(record, "pushed"),
+				text_member(record, "pushedDigest"), err)) ||
 	    (rc = sandbox_bind_to_lease(&handle, err)) || (rc = egress_review(sandbox, err)))
 		return rc;
 	snprintf(manifest, sizeof(manifest), "%016" PRIx64, hosted_paused_manifest(sandbox));

@@ -4,6 +4,7 @@
 #include "tools/serve/fleet/custody.h"
 #include "tools/serve/fleet/fleet.h"
 #include "tools/serve/fleet/sealed.h"
+#include "tools/serve/fleet/transfer.h"
 #include "tools/serve/lifecycle.h"
 #include "tools/serve/records.h"
 #include "tools/serve/shape.h"
@@ -63,28 +64,21 @@ bool custody_is_unsettled(struct hosted *sandbox)
 static int push(struct hosted *sandbox, struct err *err)
 {
 	char serial[SERIAL_CHARS + 1], name[SANDBOX_ID_BYTES + sizeof(serial)], manifest[17];
-	SCOPED_WORDS arguments = {0};
-	SCOPED_BUF out = {0};
+	char digest[DIGEST_BYTES];
 
 	random_hex(serial, SERIAL_CHARS);
 	snprintf(name, sizeof(name), "%s.%s", sandbox->id, serial);
 	snprintf(manifest, sizeof(manifest), "%016" PRIx64, hosted_paused_manifest(sandbox));
-	words_add(&arguments, "push");
-	words_add(&arguments, "--json");
-	words_add(&arguments, "--as=%s", name);
-	words_add(&arguments, "%s", sandbox->id);
-	words_add(&arguments, "%s", s3_url(fleet_bucket()));
 
-	int rc = program_run(sandbox->server, &arguments, NULL, &out, err);
-	json_auto_t *result = rc ? NULL : json_loadb((const char *)out.data, out.len, 0, NULL);
+	int rc = transfer_push(sandbox->server, sandbox->id, name, digest, err);
 
-	if (!text_member(result, "digest"))
-		return rc ? rc : err_set(err, EIO, "vmm push gave no digest");
+	if (rc)
+		return rc;
 	if (sandbox->is_gone)
 		return s3_delete(fleet_bucket(), store_path("sandboxes", name).text, err);
 	return hosted_amend(sandbox,
-			    json_pack("{s:s, s:s, s:s}", "pushed", name, "pushedDigest",
-				      text_member(result, "digest"), "pushedManifest", manifest),
+			    json_pack("{s:s, s:s, s:s}", "pushed", name, "pushedDigest", digest,
+				      "pushedManifest", manifest),
 			    err);
 }
 

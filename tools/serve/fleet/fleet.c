@@ -8,6 +8,7 @@
 #include "tools/serve/fleet/forward.h"
 #include "tools/serve/fleet/lease.h"
 #include "tools/serve/fleet/sealed.h"
+#include "tools/serve/fleet/shelves.h"
 #include "tools/serve/fleet/sweep.h"
 #include "tools/serve/lifecycle.h"
 #include "tools/serve/shape.h"
@@ -171,6 +172,7 @@ static void *keep_tidy(void *server)
 		if (lease_is_held())
 			ignore_failure(partings_settle_all(server, &ignored));
 		kept_evict(server);
+		shelves_tidy(server);
 	}
 	return NULL;
 }
@@ -193,7 +195,8 @@ int fleet_join(struct server *server, int listener, const char *pem, struct err 
 	struct fleet_host self = {0};
 	int rc = forward_describe_self(server, listener, pem, &self, err);
 
-	if (rc || (rc = lease_start(&self, err)) || (rc = regain_lease(err)) ||
+	if (rc || (rc = shelves_join(err)) || (rc = lease_start(&self, err)) ||
+	    (rc = regain_lease(err)) ||
 	    (rc = parallel_each(unknown.count, BUCKET_THREADS, publish_one, &unknown, err)))
 		return err_wrap(err, rc, "cannot join the fleet");
 	if ((rc = thread_start(keep_up, NULL)) || (rc = thread_start(keep_tidy, server)))

@@ -6,6 +6,7 @@
 #include "tools/serve/fleet/fleet.h"
 #include "tools/serve/fleet/forward.h"
 #include "tools/serve/fleet/lease.h"
+#include "tools/serve/fleet/shelves.h"
 #include "tools/serve/sandbox_json.h"
 #include "tools/serve/sandboxes.h"
 #include "tools/serve/signature.h"
@@ -290,5 +291,5 @@ int fleet_route(struct exchange *exchange)
 	if (exchange->route->handle == sandbox_create_handler &&
 	    !fleet_has_room(exchange->server) && find_room(exchange, &host))
 		ignore_failure(forward_to(exchange, &host, &ignored));
-	return *id ? 0 : canvass_for_owner(exchange);
+	return *id ? 0 : canvass_for_owner(exchange) ?: shelves_route(exchange);
 }

@@ -50,6 +50,15 @@ static void begin_cipher(struct gcm_aes256_ctx *cipher, const uint8_t *head, con
 	gcm_aes256_update(cipher, strlen(key), (const uint8_t *)key);
 }
 
+/* Text never starts as an object's head does. */
+void sealed_derive(const char *purpose, uint8_t key[SHA256_DIGEST_SIZE])
+{
+	struct hmac_sha256_ctx mac = fleet.keyed;
+
+	hmac_sha256_update(&mac, strlen(purpose), (const uint8_t *)purpose);
+	hmac_sha256_digest(&mac, SHA256_DIGEST_SIZE, key);
+}
+
 static json_t *unseal(struct buf *bytes, const char *key)
 {
 	struct gcm_aes256_ctx cipher;

@@ -20,5 +20,8 @@ MUST_CHECK int sealed_get(const char *key, json_t **record, struct s3_stamp *sta
 MUST_CHECK int sealed_put(const char *key, json_t *record, const char *condition,
 			  struct s3_stamp *stamp, struct err *err);
 
+/* A key for one purpose, which every host of the fleet has. */
+void sealed_derive(const char *purpose, uint8_t key[32]);
+
 /* Random, and the same for every host of one fleet. */
 const char *fleet_id(void);
