@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -58,7 +59,9 @@ def test_only_a_request_with_a_right_credential_is_forwarded(bare):
     for token in None, "0" * 40:
         for path in "/health", url("/f"), misused, expired:
             box("GET", path, headers={"X-Access-Token": token}, status=401)
-    a.anonymous("GET", signed(box, "/f", "read"), status=401)
+    unplaced = signed(box, "/f", "read")
+    with ThreadPoolExecutor(40) as pool:
+        list(pool.map(lambda _: a.anonymous("GET", unplaced, status=401), range(40)))
     assert forwarded(a) == 0
     assert a.alice("GET", box.path)["domain"] == f"localhost:{b.port}"
     assert (forwarded(a), forwarded(b)) == (1, 0)

@@ -1,5 +1,7 @@
 #include "tools/serve/fleet/canvass.h"
 
+#include <semaphore.h>
+
 #include "tools/remote/parallel.h"
 #include "tools/serve/ended.h"
 #include "tools/serve/extensions.h"
@@ -162,20 +164,35 @@ static void note_owner(void *owner, const struct fleet_host *host, json_t *value
 	*(struct fleet_host *)owner = *host;
 }
 
+static sem_t searches;
+
+static void open_searches(void)
+{
+	sem_init(&searches, 0, MOST_SEARCHES);
+}
+
+static int search(struct exchange *exchange, struct fleet_host *owner, struct err *err)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	uint64_t deadline = deadline_after_ms(ANSWER_MS);
+	struct timespec until = {(time_t)(deadline / NS_PER_S), (long)(deadline % NS_PER_S)};
+
+	pthread_once(&once, open_searches);
+	if (sem_clockwait(&searches, CLOCK_MONOTONIC, &until))
+		return err_set(err, EBUSY, "this host is busy looking for other sandboxes");
+
+	int rc = canvass(exchange, note_owner, owner, err);
+
+	sem_post(&searches);
+	return rc;
+}
+
 int canvass_for_owner(struct exchange *exchange)
 {
-	static _Atomic unsigned searches;
 	struct fleet_host owner = {0};
 	struct err err;
+	int rc = may_be_elsewhere(exchange) ? search(exchange, &owner, &err) : 0;
 
-	if (!may_be_elsewhere(exchange))
-		return 0;
-
-	int rc = ++searches > MOST_SEARCHES
-			 ? err_set(&err, EBUSY, "this host is busy looking for other sandboxes")
-			 : canvass(exchange, note_owner, &owner, &err);
-
-	searches--;
 	if (owner.id[0]) {
 		exchange->is_trusted = true;
 		rc = forward_to(exchange, &owner, &err);
