@@ -58,5 +58,5 @@ bool attachments_are_sound(struct slice list, uint64_t pages)
 
 bool attachments_equal(struct slice a, struct slice b)
 {
-	return a.len == b.len && (!a.len || !memcmp(a.data, b.data, a.len));
+	return slices_equal(a, b);
 }

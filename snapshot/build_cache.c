@@ -9,18 +9,10 @@
 int build_cache_open(struct build_cache *cache, struct store *store, const char *name,
 		     struct err *err)
 {
-	*cache = (struct build_cache){store, store_path(BUILDS_FOLDER, name), -ENOENT, {0}};
+	*cache = (struct build_cache){store, store_path(BUILDS_FOLDER, name), -1, {0}};
 	mkdirat(store->dir, BUILDS_FOLDER, 0700);
-	/* Whoever had the lock may have removed the folder. */
-	while (cache->lock == -ENOENT) {
-		if (mkdirat(store->dir, cache->folder.text, 0700) && errno != EEXIST)
-			return err_sys(err, errno, "cannot create %s/%s", store->path,
-				       cache->folder.text);
-		cache->lock = store_lock_folder(store, cache->folder.text, true);
-	}
-	return cache->lock < 0 ? err_sys(err, cache->lock, "cannot lock %s/%s", store->path,
-					 cache->folder.text)
-			       : 0;
+	cache->lock = store_make_locked_folder(store, cache->folder.text, err);
+	return cache->lock < 0 ? cache->lock : 0;
 }
 
 void build_cache_close(struct build_cache *cache)

@@ -7,6 +7,7 @@
 
 #include "snapshot/build_cache.h"
 #include "snapshot/sandbox_dir.h"
+#include "snapshot/staging.h"
 #include "snapshot/stamps.h"
 #include "snapshot/trail.h"
 #include "vmm/base/fd.h"
@@ -71,13 +72,15 @@ static int visit_subfolder(void *context, const char *name)
 int store_each_reference(const struct store *store, reference_visit_fn *visit, void *context)
 {
 	static const char *const folders[] = {"images", "snapshots", "templates"};
-	struct walk walk = {store, BUILDS_FOLDER, visit, context};
-	int rc = store_each(store, walk.folder, visit_subfolder, &walk);
+	static const char *const made_on_first_use[] = {BUILDS_FOLDER, STAGING_FOLDER};
+	struct walk walk = {store, KEPT_FOLDER, visit, context};
+	int rc = visit_if_there(&walk);
 
-	if (rc == -ENOENT) /* the first build makes it */
-		rc = 0;
-	if (!rc)
-		rc = visit_if_there(&(struct walk){store, KEPT_FOLDER, visit, context});
+	for (size_t i = 0; !rc && i < ARRAY_LEN(made_on_first_use); i++) {
+		walk.folder = made_on_first_use[i];
+		if ((rc = store_each(store, walk.folder, visit_subfolder, &walk)) == -ENOENT)
+			rc = 0;
+	}
 	for (size_t i = 0; !rc && i < ARRAY_LEN(folders); i++) {
 		walk.folder = folders[i];
 		rc = store_each(store, walk.folder, visit_if_reference, &walk);
@@ -106,6 +109,10 @@ void describe_reference(const char *path, struct err *what, struct err *removal)
 		   len, name);
 	if (is_in(path, BUILDS_FOLDER)) {
 		err_format(what, 0, "a cached step of image %.*s", len, name);
+		err_format(removal, 0, "vmm gc");
+	}
+	if (is_in(path, STAGING_FOLDER)) {
+		err_format(what, 0, "a pull");
 		err_format(removal, 0, "vmm gc");
 	}
 	if (is_in(path, KEPT_FOLDER)) {
@@ -255,6 +262,7 @@ int store_collect(struct store *store, bool thorough, uint64_t lock_deadline,
 
 	*removed = (struct collection){0};
 	sandbox_dir_sweep(store);
+	staging_sweep(store, thorough);
 	if (thorough) {
 		trail_prune(store);
 		build_cache_drop(store, NULL);

@@ -6,6 +6,7 @@
 #include "snapshot/layer.h"
 #include "snapshot/restore.h"
 #include "snapshot/revision.h"
+#include "snapshot/sidecar.h"
 #include "vmm/base/fd.h"
 
 #define MANY_LAYERS 16
@@ -72,16 +73,54 @@ static void choose_layers(const struct content *content, bool *kept)
 }
 
 struct rewrite {
+	const struct store *store;
 	struct view from;
 	struct content *to;
 	struct layer layer;
 	int fd;
 	uint8_t *chunk;
+	struct sidecar sidecar;                      /* of the new layer */
+	struct extent_map known[CONTENT_MAX_LAYERS]; /* those of the old ones, on the same table */
 };
+
+/* So that a push knows the pages again in their new place. */
+static void carry_chunks_over(struct rewrite *rewrite, const struct extent *extent)
+{
+	struct extent_map *to = &rewrite->sidecar.map;
+
+	if (!extent_has_data(extent)) {
+		extents_append(to, extent->count, EXTENT_ZERO, 0);
+		return;
+	}
+
+	struct extent_map *from = &rewrite->known[extent->layer];
+
+	if (!from->pages) {
+		SCOPED_SIDECAR old;
+
+		sidecar_read(rewrite->store, rewrite->from.content.layer[extent->layer], &old);
+		chunk_map_copy(from, &old.map, 0, old.map.pages);
+		chunk_map_move(from, &old.chunks, &rewrite->sidecar.chunks);
+	}
+	chunk_map_copy(to, from, extent->file_page, extent->count);
+}
+
+static void finish_sidecar(struct rewrite *rewrite, bool is_wanted)
+{
+	const struct sidecar *sidecar = &rewrite->sidecar;
+
+	if (is_wanted && sidecar->chunks.count)
+		sidecar_write(rewrite->store, rewrite->layer.id, rewrite->layer.id,
+			      &sidecar->chunks, &sidecar->map);
+	sidecar_free(&rewrite->sidecar);
+	for (size_t i = 0; i < CONTENT_MAX_LAYERS; i++)
+		extents_free(&rewrite->known[i]);
+}
 
 static int rewrite_extent(struct rewrite *rewrite, enum space space, const struct extent *extent)
 {
 	content_append(rewrite->to, space, extent->count, rewrite->layer, rewrite->layer.pages);
+	carry_chunks_over(rewrite, extent);
 	for (uint64_t page = extent->first; page < extent_end(extent); page += COPY_PAGES) {
 		uint64_t count = min_u64(COPY_PAGES, extent_end(extent) - page);
 		int rc = view_read(&rewrite->from, space, page, count, rewrite->chunk);
@@ -131,6 +170,7 @@ static int compact(struct store *store, struct manifest *manifest, struct err *e
 {
 	SCOPED_BUF chunk = {0};
 	struct rewrite rewrite = {
+		.store = store,
 		.to = &manifest->content,
 		.layer.id = new_id(),
 		.fd = -1,
@@ -145,6 +185,7 @@ static int compact(struct store *store, struct manifest *manifest, struct err *e
 		err_sys(err, rc, "cannot compact a snapshot in %s", store->path);
 		layer_remove(store, rewrite.layer.id);
 	}
+	finish_sidecar(&rewrite, !rc);
 	fd_close(&rewrite.fd);
 	view_close(&rewrite.from);
 	/* From here a failure leaves the layer to collection: the manifest may be in place. */

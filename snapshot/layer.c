@@ -177,10 +177,14 @@ int layer_flush(const struct store *store, struct layer layer, struct err *err)
 int layer_verify(const struct store *store, struct layer layer, struct err *err)
 {
 	SCOPED_FD fd = layer_open(store, layer, err);
+
+	return fd < 0 ? fd : layer_verify_open(store, layer, fd, err);
+}
+
+int layer_verify_open(const struct store *store, struct layer layer, int fd, struct err *err)
+{
 	uint32_t recorded, actual;
 
-	if (fd < 0)
-		return fd;
 	if (!read_sum(store, layer.id, &recorded))
 		return 0;
 

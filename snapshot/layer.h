@@ -25,3 +25,6 @@ MUST_CHECK int layer_write(int fd, uint64_t file_page, const uint8_t *data, uint
 MUST_CHECK int layer_flush(const struct store *store, struct layer layer, struct err *err);
 /* Reads it all. -EBADMSG if it differs from its recorded checksum. */
 MUST_CHECK int layer_verify(const struct store *store, struct layer layer, struct err *err);
+/* The same for one that is open, which needs no lock. */
+MUST_CHECK int layer_verify_open(const struct store *store, struct layer layer, int fd,
+				 struct err *err);

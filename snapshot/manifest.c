@@ -276,6 +276,14 @@ bool manifest_has_layers_of(struct slice bytes, const struct content *content)
 	return true;
 }
 
+bool manifests_are_copies(const struct manifest *a, const struct manifest *b)
+{
+	return a->created_ns == b->created_ns && a->tree == b->tree &&
+	       manifest_bytes(a, SPACE_DISK) == manifest_bytes(b, SPACE_DISK) &&
+	       slices_equal(buf_slice(&a->machine), buf_slice(&b->machine)) &&
+	       slices_equal(buf_slice(&a->config), buf_slice(&b->config));
+}
+
 uint64_t new_id(void)
 {
 	uint64_t id = 0;

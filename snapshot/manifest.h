@@ -67,6 +67,9 @@ struct slice manifest_peek_config(struct slice bytes);
 /* Starts `child`, with a fresh id and no content, as the next snapshot after `parent`. */
 void manifest_begin_child(struct manifest *child, const struct manifest *parent);
 
+/* Whether both describe one image or snapshot, whatever its name, id and layers in each store. */
+bool manifests_are_copies(const struct manifest *a, const struct manifest *b);
+
 /* A random id for a manifest, layer or tree; never 0. */
 uint64_t new_id(void);
 

@@ -135,6 +135,19 @@ int store_lock_folder(const struct store *store, const char *folder, bool wait)
 	return status.st_nlink ? fd_take(&fd) : -ENOENT;
 }
 
+int store_make_locked_folder(const struct store *store, const char *folder, struct err *err)
+{
+	int fd = -ENOENT;
+
+	/* Whoever had the lock may have removed the folder. */
+	while (fd == -ENOENT) {
+		if (mkdirat(store->dir, folder, 0700) && errno != EEXIST)
+			return err_sys(err, errno, "cannot create %s/%s", store->path, folder);
+		fd = store_lock_folder(store, folder, true);
+	}
+	return fd < 0 ? err_sys(err, fd, "cannot lock %s/%s", store->path, folder) : fd;
+}
+
 int store_connect(const struct store *store, const char *folder, const char *name, int flags)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};

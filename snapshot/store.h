@@ -38,6 +38,9 @@ MUST_CHECK int store_lock_exclusive(const struct store *store, uint64_t deadline
 
 /* The same for a folder in the store. -ENOENT if it is gone; unless `wait`, -EWOULDBLOCK. */
 MUST_CHECK int store_lock_folder(const struct store *store, const char *folder, bool wait);
+/* Makes a folder unless it is there, and waits for its lock. Returns the descriptor. */
+MUST_CHECK int store_make_locked_folder(const struct store *store, const char *folder,
+					struct err *err);
 /* Returns a stream to the socket `name` in one. `flags` are for socket(2). */
 MUST_CHECK int store_connect(const struct store *store, const char *folder, const char *name,
 			     int flags);

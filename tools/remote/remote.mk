@@ -11,3 +11,11 @@ $(BUILD)/guests/s3-call: $(call objects,tests/tools/s3_call.c $(S3_SOURCES)) $(L
 .PHONY: seaweedfs
 seaweedfs:
 	@tools/setup/seaweedfs-path >/dev/null
+
+# `vmm push` and the other commands for a bucket run bin/vmm-remote, so that vmm links no libcurl.
+PROGRAMS += $(BUILD)/bin/vmm-remote
+
+$(BUILD)/bin/vmm-remote: $(call objects,$(sort $(wildcard tools/remote/*.c) $(S3_SOURCES)) \
+		tools/image/arch.c tools/image/digest.c) $(LIBRARY)
+	@mkdir -p $(@D)
+	$(CC) -pie $(LINK) $(LDFLAGS) $^ $(S3_LIBS) -lzstd $(LIBS) -o $@

@@ -17,6 +17,7 @@ enum {
 	REMOTE_CHUNK_MAP = 4,
 	REMOTE_SANDBOX_ID = 5,
 	REMOTE_RECORD = 6,
+	REMOTE_ORIGINS = 7,
 };
 
 const char *remote_kind_name(enum remote_kind kind)
@@ -63,6 +64,10 @@ static void encode_body(const struct remote_manifest *remote, struct buf *out)
 		extents_encode(&remote->chunk_map[i], out);
 		put_end(out, begun);
 	}
+	begun = put_begin(out, REMOTE_ORIGINS);
+	for (size_t i = 0; i < remote->manifest.content.layer_count; i++)
+		buf_append(out, &(uint64_t){htole64(remote->origin[i])}, sizeof(uint64_t));
+	put_end(out, begun);
 	if (remote->kind != REMOTE_SANDBOX)
 		return;
 	put_str(out, REMOTE_SANDBOX_ID, remote->record.id);
@@ -133,12 +138,15 @@ static bool decode_chunks(struct remote_manifest *remote, struct fields *in)
 
 	if (chunk_table_decode(&remote->chunks, get_bytes(in, REMOTE_CHUNKS)))
 		return false;
-	for (size_t i = 0; i < content->layer_count; i++)
+	get_exact(in, REMOTE_ORIGINS, remote->origin, content->layer_count * sizeof(uint64_t));
+	for (size_t i = 0; i < content->layer_count; i++) {
+		remote->origin[i] = le64toh(remote->origin[i]);
 		if (content->layer[i].pages > MAX_DISK / PAGE_BYTES ||
 		    !field_next_tagged(&rest, REMOTE_CHUNK_MAP, &map) ||
 		    chunk_map_decode(&remote->chunk_map[i], map, &remote->chunks,
 				     content->layer[i].pages))
 			return false;
+	}
 	return true;
 }
 

@@ -26,6 +26,7 @@ struct remote_manifest {
 	struct sandbox_record record; /* of a sandbox */
 	struct chunk_table chunks;    /* all that it needs of the bucket, each once */
 	struct extent_map chunk_map[CONTENT_MAX_LAYERS]; /* for each layer */
+	uint64_t origin[CONTENT_MAX_LAYERS];             /* likewise; see sidecar.h */
 };
 
 void remote_manifest_free(struct remote_manifest *remote);

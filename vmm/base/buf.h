@@ -34,5 +34,10 @@ static inline struct slice slice_of_str(const char *text)
 	return (struct slice){(const uint8_t *)text, strlen(text)};
 }
 
+static inline bool slices_equal(struct slice a, struct slice b)
+{
+	return a.len == b.len && (!a.len || !memcmp(a.data, b.data, a.len));
+}
+
 /* A struct buf that is freed when it goes out of scope. */
 #define SCOPED_BUF __attribute__((cleanup(buf_free))) struct buf

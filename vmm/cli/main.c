@@ -11,6 +11,9 @@
 #include "vmm/client/pool_dir.h"
 #include "vmm/keeper/keeper.h"
 #include "vmm/kvm/machine.h"
+#include "vmm/protocol/vetting.h"
+
+#define REMOTE_HELPER "bin/vmm-remote"
 
 uint64_t program_started_ns;
 
@@ -24,6 +27,18 @@ static const struct command command_image_pull = {
 	.name = "image pull",
 	.summary = "Make an image from one in a container registry",
 	.helper = "bin/vmm-image",
+};
+
+static const struct command command_push = {
+	.name = "push",
+	.summary = "Copy a sandbox, snapshot or image to object storage",
+	.helper = REMOTE_HELPER,
+};
+
+static const struct command command_pull = {
+	.name = "pull",
+	.summary = "Copy a sandbox, snapshot or image from object storage",
+	.helper = REMOTE_HELPER,
 };
 
 static const struct command command_serve = {
@@ -80,6 +95,8 @@ static const struct command *const commands[] = {
 	&command_image_build,
 	&command_image_ls,
 	&command_image_rm,
+	&command_push,
+	&command_pull,
 	&command_serve,
 	&command_mcp,
 	&command_boot,
@@ -123,10 +140,10 @@ static int words_matching(const struct command *command, char **argv)
 	return argv[1] && !strcmp(argv[1], command->name + len + 1) ? 2 : 0;
 }
 
-static int run_helper(const struct command *command, char **argv, struct err *err)
+static int run_helper(const char *helper, char **argv, struct err *err)
 {
 	struct file_path program;
-	int rc = install_path(command->helper, &program, err);
+	int rc = install_path(helper, &program, err);
 
 	if (rc)
 		return rc;
@@ -162,6 +179,17 @@ static bool is_help(const char *word)
 	return !word || !strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help");
 }
 
+static bool is_for_a_bucket(const struct command *command, char **argv)
+{
+	if (command == &command_push || command == &command_pull)
+		return true;
+	if (command != &command_gc && command != &command_ls && command != &command_rm)
+		return false;
+	while (*argv && strncmp(*argv, "s3://", strlen("s3://")) != 0)
+		argv++;
+	return *argv;
+}
+
 static int dispatch(char **argv, struct err *err)
 {
 	const struct command *chosen = NULL;
@@ -171,6 +199,8 @@ static int dispatch(char **argv, struct err *err)
 		return print_overview("");
 	if (!strcmp(argv[0], "--version"))
 		return print_version();
+	if (!strcmp(argv[0], VETTING_COMMAND))
+		return keeper_vet_machine();
 	for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
 		int matching = words_matching(commands[i], argv);
 
@@ -179,8 +209,10 @@ static int dispatch(char **argv, struct err *err)
 			words = matching;
 		}
 	}
+	if (is_for_a_bucket(chosen, argv)) /* it needs the first word too */
+		return run_helper(REMOTE_HELPER, argv - 1, err);
 	if (chosen)
-		return chosen->helper ? run_helper(chosen, argv, err)
+		return chosen->helper ? run_helper(chosen->helper, argv, err)
 				      : run_command(chosen, argv + words, err);
 
 	bool is_image = !strcmp(argv[0], "image");

@@ -23,6 +23,9 @@ struct plain_vm {
 /* Runs a VM with no agent on this process's stdin and stdout. `report` says how it ended. */
 MUST_CHECK int keeper_run_plain(const struct plain_vm *vm, enum guest_end *end, struct err *report);
 
+/* The body of VETTING_COMMAND. Returns its exit status. */
+int keeper_vet_machine(void);
+
 /* What the argv[0] of a monitor is, and its body. */
 bool keeper_is_monitor(const char *program_name);
 int keeper_become_monitor(char **argv);

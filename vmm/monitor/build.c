@@ -128,3 +128,20 @@ int monitor_build(struct monitor *monitor, struct request *start, struct phases 
 	monitor_prefault(monitor, &manifest.working_set);
 	return monitor_load(monitor, buf_slice(&manifest.machine), err);
 }
+
+int monitor_vet(struct monitor *monitor, struct request *start, struct err *err)
+{
+	struct ram_layout layout = machine_ram_layout(get_u64(&start->in, MONITOR_MEMORY));
+	struct vm_config config = {.ram = &monitor->ram,
+				   .cpus = (unsigned)get_u64(&start->in, MONITOR_CPUS)};
+	struct given_files files;
+	int rc = take_files(monitor, start, &files, err);
+
+	config.kvm_fd = files.kvm;
+	if (rc || (rc = host_check_virtualization(err)) ||
+	    (rc = monitor_find_vm_state(get_bytes(&start->in, MONITOR_MACHINE), &config.saved,
+					err)) ||
+	    (rc = ram_init(&monitor->ram, &layout, err)))
+		return rc;
+	return vm_create(&monitor->vm, &config, err);
+}

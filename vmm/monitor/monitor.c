@@ -181,6 +181,7 @@ static int start_confined_threads(struct monitor *monitor, struct err *err)
 	return rc ? rc : vm_await_threads(&monitor->vm, err);
 }
 
+/* Returns 1 if it was only asked about a machine. */
 static int start(struct monitor *monitor, struct err *err)
 {
 	SCOPED_BUF storage = {0};
@@ -197,6 +198,8 @@ static int start(struct monitor *monitor, struct err *err)
 	if (rc || (rc = receive(&storage, &type, &request, err)))
 		return rc;
 	phase_end(&phases, PHASE_MONITOR);
+	if (has_field(&request.in, MONITOR_MACHINE))
+		return (rc = monitor_vet(monitor, &request, err)) ? rc : 1;
 	monitor_read_limits(monitor, &request.in);
 	rc = monitor_build(monitor, &request, &phases, err);
 	frame_fds_close(&request.fds);
@@ -239,7 +242,11 @@ int monitor_main(char **argv)
 
 	/* After the change of identity, which clears it. An earlier death shows on the channel. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	if (rc || (rc = start(&monitor, &err))) {
+	if (!rc && (rc = start(&monitor, &err)) > 0) {
+		monitor_send(FRAME_OK, &(struct buf){0});
+		return 0;
+	}
+	if (rc) {
 		monitor_send_error(rc, &err);
 		return EXIT_VMM_FAILED;
 	}

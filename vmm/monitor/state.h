@@ -41,6 +41,8 @@ struct request {
 /* build.c: one path for boot and restore. It leaves the machine paused. */
 MUST_CHECK int monitor_build(struct monitor *monitor, struct request *start, struct phases *phases,
 			     struct err *err);
+/* Goes only as far as shows whether this host can stand in for the one that saved MACHINE. */
+MUST_CHECK int monitor_vet(struct monitor *monitor, struct request *start, struct err *err);
 
 /* wiring.c */
 MUST_CHECK int monitor_add_plain_disk(struct monitor *monitor, int fd, bool writable,

@@ -17,7 +17,8 @@
 enum monitor_frame {
 	/*
 	 * Replies: FRAME_OK with phases, or FRAME_ERROR. The descriptors are those of a handover,
-	 * and then the ones that MONITOR_FD_ fields point at.
+	 * and then the ones that MONITOR_FD_ fields point at. With MACHINE it only checks that this
+	 * host could restore that, replies, and exits.
 	 */
 	MONITOR_START = 0x200,
 	MONITOR_CONNECT, /* PORT, ANNOUNCE; a socket */

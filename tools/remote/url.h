@@ -1,0 +1,14 @@
+/* s3://BUCKET[/PREFIX][/KIND]/NAME. As in the store, a slash in an image's name is written %. */
+#pragma once
+
+#include "tools/remote/remote_manifest.h"
+
+struct remote_url {
+	char base[PATH_MAX];   /* for s3_open */
+	enum remote_kind kind; /* REMOTE_KIND_COUNT if the URL leaves it out */
+	char name[NAME_BYTES];
+};
+
+MUST_CHECK int remote_url_parse(const char *text, struct remote_url *url, struct err *err);
+/* Its manifest's key. */
+struct store_path remote_key(enum remote_kind kind, const char *name);
