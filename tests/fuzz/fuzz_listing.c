@@ -48,9 +48,9 @@ void fuzz_seeds(void)
 		"<?xml version=\"1.0\"?><ListBucketResult "
 		"xmlns=\"x\"><KeyCount>2</KeyCount><Prefix/>",
 		"<IsTruncated>true</IsTruncated><NextContinuationToken>a=</NextContinuationToken>",
-		"<Contents><Key>p/images/a%2F..%2Fb</Key><Size>1</Size><ETag>&quot;e&#34;</ETag>"
+		"<Contents><Key>p/images/a!../b</Key><Size>1</Size><ETag>&quot;e&#34;</ETag>"
 		"<LastModified>2026-01-02T03:04:05.000Z</LastModified></Contents>",
-		"<Contents><Key>p/&#x1F600;&amp;%2F</Key><Size>0</Size></Contents>",
+		"<Contents><Key>p/&#x1F600;&amp;!</Key><Size>0</Size></Contents>",
 		"</ListBucketResult>",
 		"<Error><Code>Slow</Code></Error>",
 	};

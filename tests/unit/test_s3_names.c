@@ -32,9 +32,7 @@ static void objects_have_these_urls(void **state)
 		{"s3://b.c/p", "eu-west-1", "", "k", "https://s3.eu-west-1.amazonaws.com/b.c/p/k"},
 		{"s3://b", "cn-north-1", "", "k", "https://b.s3.cn-north-1.amazonaws.com.cn/k"},
 		{"s3://b/a b", "", "http://h:1/", "x/y+z:@", "http://h:1/b/a%20b/x/y%2Bz%3A%40"},
-		{"s3://b", "", "https://h/s3", "images/a/../b",
-		 "https://h/s3/b/images/a%252F..%252Fb"},
-		{"s3://b", "", "https://h", "x/../y", "https://h/b/x%252F../y"},
+		{"s3://b", "", "https://h/s3", "a/../b%c/", "https://h/s3/b/a%21../b%25c%21"},
 	};
 
 	(void)state;

@@ -7,6 +7,7 @@
 #include "tools/remote/parallel.h"
 #include "tools/remote/remote_manifest.h"
 #include "tools/remote/s3_place.h"
+#include "tools/remote/url.h"
 #include "vmm/base/text.h"
 
 #define READERS 8
@@ -120,12 +121,9 @@ static int read_all(struct update *update)
 	struct s3 *bucket = update->census->bucket;
 	int rc = s3_list(bucket, PUSH_NOTICES, NULL, visit_intent, update, update->err);
 
-	for (enum remote_kind kind = 0; !rc && kind < REMOTE_KIND_COUNT; kind++) {
-		char folder[32];
-
-		snprintf(folder, sizeof(folder), "%s/", remote_kind_folder(kind));
-		rc = s3_list(bucket, folder, NULL, visit_manifest, update, update->err);
-	}
+	for (enum remote_kind kind = 0; !rc && kind < REMOTE_KIND_COUNT; kind++)
+		rc = s3_list(bucket, remote_key(kind, "").text, NULL, visit_manifest, update,
+			     update->err);
 	return rc ?: read_queue(update);
 }
 

@@ -5,6 +5,7 @@
 
 #include "tools/remote/pull.h"
 #include "tools/remote/push.h"
+#include "tools/remote/upkeep.h"
 #include "vmm/base/fd.h"
 
 static const struct {
@@ -12,8 +13,8 @@ static const struct {
 	/* Takes the words after the name. Returns the exit status, or a negative errno. */
 	int (*run)(char **argv, struct err *err);
 } commands[] = {
-	{"push", push_command},
-	{"pull", pull_command},
+	{"push", push_command}, {"pull", pull_command}, {"ls", ls_command},
+	{"rm", rm_command},     {"gc", gc_command},
 };
 
 static int dispatch(char **argv, struct err *err)

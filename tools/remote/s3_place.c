@@ -9,8 +9,7 @@
 #define SCHEME "s3://"
 #define WORD "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 #define HOST_LABEL "abcdefghijklmnopqrstuvwxyz0123456789-"
-#define IMAGES "images/"
-#define HIDDEN_SLASH "%2F"
+#define HIDDEN_SLASH '!' /* in no name of ours */
 
 static bool has_only(const char *text, const char *allowed)
 {
@@ -150,31 +149,18 @@ static void encode(struct buf *url, const char *text, bool keeps_slashes)
 }
 
 /*
- * Images may be called a, a/b and a/../b. Some stores tidy such paths, or cannot hold both a file
- * and a folder of one name, so those slashes are stored as HIDDEN_SLASH.
+ * Some stores and proxies would tidy a/../b or a//b into another key, so such a slash is stored as
+ * HIDDEN_SLASH.
  */
-static const char *stored_name(const struct s3_place *place, const char *key, bool is_whole,
-			       struct buf *out)
-{
-	bool is_image = !strncmp(key, IMAGES, strlen(IMAGES));
-
-	buf_printf(out, "%s%s", place->prefix, is_image ? IMAGES : "");
-	for (key += is_image ? strlen(IMAGES) : 0; *key; key++) {
-		if (*key == '/' && (is_image || ((is_whole || key[1]) && starts_oddly(key + 1))))
-			buf_printf(out, "%s", HIDDEN_SLASH);
-		else
-			buf_printf(out, "%c", *key);
-	}
-	return out->failed ? "" : (const char *)out->data;
-}
-
 static void add_key(const struct s3_place *place, const char *key, bool is_whole, bool is_path,
 		    struct buf *url)
 {
-	SCOPED_BUF stored = {0};
+	encode(url, place->prefix, is_path);
+	for (; *key; key++) {
+		bool is_hidden = *key == '/' && (is_whole || key[1]) && starts_oddly(key + 1);
 
-	encode(url, stored_name(place, key, is_whole, &stored), is_path);
-	url->failed |= stored.failed;
+		encode(url, (char[]){(char)(is_hidden ? HIDDEN_SLASH : *key), '\0'}, is_path);
+	}
 }
 
 void s3_object_url(const struct s3_place *place, const char *key, struct buf *url)
@@ -203,21 +189,13 @@ void s3_listing_url(const struct s3_place *place, const char *prefix, const char
 
 bool s3_key_of(const struct s3_place *place, const char *stored, char key[S3_KEY_BYTES + 1])
 {
-	size_t skipped = strlen(place->prefix), len = 0;
-	SCOPED_BUF again = {0};
+	size_t skipped = strlen(place->prefix);
 
-	if (strncmp(stored, place->prefix, skipped) != 0 || strlen(stored) > S3_KEY_BYTES)
+	if (strncmp(stored, place->prefix, skipped) != 0 ||
+	    text_copy(key, S3_KEY_BYTES + 1, stored + skipped))
 		return false;
-	for (const char *at = stored + skipped; *at; len++) {
-		bool is_slash = !strncmp(at, HIDDEN_SLASH, strlen(HIDDEN_SLASH));
-
-		key[len] = (char)(is_slash ? '/' : *at);
-		at += is_slash ? strlen(HIDDEN_SLASH) : 1;
-	}
-	key[len] = '\0';
-	/* Another program's key may hold those characters for their own sake. */
-	if (len != strlen(stored + skipped) &&
-	    strcmp(stored_name(place, key, true, &again), stored) != 0)
-		text_copy(key, S3_KEY_BYTES + 1, stored + skipped);
+	for (size_t i = strlen(key); i--;)
+		if (key[i] == HIDDEN_SLASH && starts_oddly(key + i + 1))
+			key[i] = '/';
 	return true;
 }

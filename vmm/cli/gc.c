@@ -48,7 +48,7 @@ const struct command command_gc = {
 	.operands = "",
 	.summary = "Remove what no sandbox, snapshot or image needs",
 	.details = "It is safe beside other commands. It names anything damaged, and then exits "
-		   "with 125.",
+		   "with 125.\nFor a bucket, see: vmm gc s3:// --help",
 	.example = "vmm gc --verify",
 	.options = OPTIONS_VERIFY | OPTIONS_JSON,
 	.run = collect,

@@ -135,6 +135,7 @@ const struct command command_ls = {
 	.name = "ls",
 	.operands = "",
 	.summary = "List sandboxes",
+	.details = "For a bucket, see: vmm ls s3:// --help",
 	.example = "vmm ls --json",
 	.options = OPTIONS_JSON,
 	.run = list,

@@ -49,7 +49,8 @@ const struct command command_rm = {
 	.name = "rm",
 	.operands = "ID...",
 	.summary = "Remove sandboxes, running or not",
-	.details = "Their named snapshots stay. With --all, every pool ends too.",
+	.details = "Their named snapshots stay. With --all, every pool ends too.\n"
+		   "For a bucket, see: vmm rm s3:// --help",
 	.example = "vmm rm --all",
 	.options = OPTIONS_ALL,
 	.max_operands = UINT_MAX,
