@@ -20,7 +20,7 @@ $(BUILD)/fuzz/obj/libfuzz.a: $(call fuzzed,$(LIBRARY_SOURCES) $(FUZZ_HELPERS))
 
 # What tests/fuzz/keeper_rig.c stands in for.
 $(addprefix $(BUILD)/fuzz/,control relay channel): FUZZ_LINK := $(addprefix -Xlinker --wrap=keeper_,\
-	dial_guest send await begin_wake send_spare end pause snapshot rollback)
+	dial_guest send await begin_wake send_spare end pause snapshot rollback) -Xlinker --wrap=serve_bind
 
 INSPECT_FUZZERS := $(BUILD)/fuzz/hello $(BUILD)/fuzz/http
 $(INSPECT_FUZZERS): $(call fuzzed,$(INSPECT_SOURCES) tests/unit/inspect_rig.c)

@@ -20,6 +20,7 @@ typeof(keeper_end) __wrap_keeper_end;
 typeof(keeper_pause) __wrap_keeper_pause;
 typeof(keeper_snapshot) __wrap_keeper_snapshot;
 typeof(keeper_rollback) __wrap_keeper_rollback;
+typeof(serve_bind) __wrap_serve_bind;
 
 static int client, guest, gateway;
 static bool host_fails, relays_bytes, has_had_gateway;
@@ -105,6 +106,18 @@ int __wrap_keeper_rollback(struct keeper *keeper, const char *reference, struct 
 {
 	check(keeper->stage == STAGE_READY && reference[0] != '/' && !strstr(reference, "/../"));
 	return outcome(err);
+}
+
+/* The real one starts a thread, which would outlive the input. */
+int __wrap_serve_bind(struct keeper *keeper, struct link *link, struct fields *in, struct err *err)
+{
+	int rc = outcome(err);
+
+	(void)keeper;
+	(void)in;
+	if (!rc)
+		link_reply(link, &(struct buf){0}, LINK_CLOSING);
+	return rc;
 }
 
 static void turn(struct keeper *keeper)

@@ -55,6 +55,7 @@ static const struct setting {
 	{"max-cpus", VALUE_COUNT, AT(server.max_cpus), "N", "the most vCPUs that it may ask for (default 8)"},
 	{"max-mem", VALUE_SIZE, AT(server.max_memory), "SIZE", "the most memory (default 8G)"},
 	{"max-disk", VALUE_SIZE, AT(server.max_disk), "SIZE", "the largest disk (default 64G)"},
+	{"cpu-baseline", VALUE_TEXT, AT(cpu_baseline), "CPU", "x86-64-v2, -v3 or -v4, for hosts whose CPUs differ (default: $" CPU_BASELINE_VARIABLE ", or host)"},
 	{"cpu-limit", PASSED_FRACTION, AT(server.limits), "CPUS", "host CPU that each sandbox may use; needs cgroup v2"},
 	{"pids", PASSED_COUNT, AT(server.limits), "N", "processes and threads that its commands may have"},
 	{"disk-rate", PASSED_SIZE, AT(server.limits), "SIZE", "bytes that it may read and write in a second"},
@@ -139,6 +140,22 @@ static int take(const struct setting *setting, const char *value, struct setting
 	}
 }
 
+/* Every vmm that the server runs takes it as its default, which a snapshot's own CPU overrides. */
+static int export_cpu_baseline(const char *given, struct err *err)
+{
+	const char *name = given ? given : getenv(CPU_BASELINE_VARIABLE);
+	enum cpu_baseline baseline;
+
+	if (!given && (!name || !name[0]))
+		return 0;
+	if (cpu_baseline_parse(given ? "--cpu-baseline" : CPU_BASELINE_VARIABLE, name, &baseline,
+			       err))
+		return -EINVAL;
+	return setenv(CPU_BASELINE_VARIABLE, cpu_baseline_name(baseline), 1)
+		       ? err_sys(err, errno, "cannot set " CPU_BASELINE_VARIABLE)
+		       : 0;
+}
+
 int settings_parse(int argc, char **argv, struct settings *settings, struct err *err)
 {
 	struct option options[ARRAY_LEN(table) + 2] = {[ARRAY_LEN(table)] = {"help", 0, NULL, 'h'}};
@@ -180,6 +197,8 @@ int settings_parse(int argc, char **argv, struct settings *settings, struct err 
 			       "openssl rand -hex 32)");
 	if (server->lease_seconds < 3 || server->lease_seconds > 3600)
 		return err_set(err, EINVAL, "--lease-seconds must be from 3 to 3600");
+	if (export_cpu_baseline(settings->cpu_baseline, err))
+		return -EINVAL;
 	if (!settings->listen && !settings->print_env)
 		settings->listen = DEFAULT_LISTEN;
 	/* Or a sandbox that asks for nothing would get more than one may ask for. */

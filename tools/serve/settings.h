@@ -7,7 +7,7 @@
 
 struct settings {
 	struct server server;
-	const char *listen, *keys, *certificate, *private_key;
+	const char *listen, *keys, *certificate, *private_key, *cpu_baseline;
 	const char *add_key, *key_name;
 	bool print_env;
 };

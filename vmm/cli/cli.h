@@ -25,7 +25,7 @@ struct arguments {
 	const char *ask, *dns, *tap;
 	struct buf network;     /* the settings that those make, which `sandbox` borrows */
 	struct buf attachments; /* the same, from `attach` */
-	const char *cwd, *user, *initrd, *cmdline, *signal, *entrypoint;
+	const char *cwd, *user, *initrd, *cmdline, *signal, *entrypoint, *cpu_baseline;
 	struct words steps; /* of a build: each option's name, and then its value */
 	struct words entrypoint_words, cmd;
 	const char *start, *ready;

@@ -33,6 +33,15 @@ static int check_kvm(struct err *detail)
 	return host_check_kvm(kvm, detail);
 }
 
+static int check_cpu(struct err *detail)
+{
+	SCOPED_FD kvm = host_open_kvm(detail);
+
+	return kvm < 0 ? err_set(detail, kvm,
+				 "only /dev/kvm can tell which --cpu-baseline it offers")
+		       : host_describe_baseline(kvm, detail);
+}
+
 static int check_io(struct err *detail)
 {
 	struct loop *loop;
@@ -140,6 +149,7 @@ static const struct check {
 } checks[] = {
 	{"virtualization", check_virtualization, false},
 	{"kvm", check_kvm, false},
+	{"cpu", check_cpu, true},
 	{"io", check_io, false},
 	{"namespaces", check_namespaces, false},
 	{"landlock", check_landlock, false},

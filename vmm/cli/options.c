@@ -56,6 +56,7 @@ static const struct option {
 	{OPTIONS_MACHINE, 0, "mem", VALUE_SIZE, AT(sandbox.memory), "SIZE", "memory, 64M to 64G (default 512M)"},
 	{OPTIONS_SANDBOX | OPTIONS_POOL | OPTIONS_BUILD, 0, "disk", VALUE_SIZE, AT(sandbox.disk), "SIZE", "size of the disk, up to 1T (default 8G)"},
 	{OPTIONS_MACHINE, 0, "kernel", VALUE_TEXT, AT(sandbox.kernel), "PATH", "an ELF, bzImage or arm64 Image kernel (default: the installed one)"},
+	{OPTIONS_MACHINE, 0, "cpu-baseline", VALUE_TEXT, AT(cpu_baseline), "CPU", "x86-64-v2, -v3 or -v4, so that other hosts can run its snapshots (default: $" CPU_BASELINE_VARIABLE ", or host)"},
 	{OPTIONS_UPDATE, 0, "mem", VALUE_RATE, AT(limits.memory), "SIZE", "memory, up to what it started with"},
 	{OPTIONS_UPDATE, 0, "disk", VALUE_SIZE, AT(limits.disk), "SIZE", "size of the disk, which can only grow"},
 	{OPTIONS_LIMITS, 0, "ttl", VALUE_DURATION, AT(limits.ttl_ms), "TIME", "remove the sandbox after this long"},
@@ -291,6 +292,19 @@ static int read_network_options(struct arguments *arguments, struct err *err)
 	return rc;
 }
 
+static int read_cpu_baseline(struct arguments *arguments, struct err *err)
+{
+	struct sandbox_options *sandbox = &arguments->sandbox;
+	const char *given = arguments->cpu_baseline, *usual = getenv(CPU_BASELINE_VARIABLE);
+
+	sandbox->insists_on_baseline = given;
+	if (given)
+		return cpu_baseline_parse("--cpu-baseline", given, &sandbox->cpu_baseline, err);
+	return usual && usual[0] ? cpu_baseline_parse(CPU_BASELINE_VARIABLE, usual,
+						      &sandbox->cpu_baseline, err)
+				 : 0;
+}
+
 /* The limits of a new sandbox are read by the same options as an update's. */
 static int complete_sandbox_options(struct arguments *arguments, struct err *err)
 {
@@ -346,5 +360,7 @@ int parse_arguments(const struct command *command, char **argv, struct arguments
 	     (command->takes_command && !command->command_is_optional && !arguments->command)))
 		return err_set(err, EINVAL, "usage: vmm %s %s (see: vmm %s --help)", command->name,
 			       command->operands, command->name);
+	if (!rc && command->options & OPTIONS_MACHINE)
+		rc = read_cpu_baseline(arguments, err);
 	return rc ? rc : complete_sandbox_options(arguments, err);
 }

@@ -59,6 +59,8 @@ static void spell_machine(json_t *status, struct buf *out)
 		buf_printf(out, " --disk %s", format_size(number(status, "disk_bytes")).text);
 	if (text(status, "kernel")[0])
 		buf_printf(out, " --kernel %s", text(status, "kernel"));
+	if (text(status, "cpu_baseline")[0])
+		buf_printf(out, " --cpu-baseline %s", text(status, "cpu_baseline"));
 	if (json_is_true(json_object_get(status, "read_only")))
 		buf_printf(out, " --read-only");
 	json_array_foreach (json_object_get(status, "attach"), index, attached)

@@ -165,6 +165,8 @@ int pool_set(struct client *client, const struct pool_plan *given, struct err *e
 	bool is_image = store_reference_id(&client->store, store_path("images", from).text);
 	struct store_path folder = pool_folder(&plan.options, is_image);
 
+	if (!is_image) /* or its listing would claim a default that a snapshot ignores */
+		plan.options.cpu_baseline = BASELINE_HOST;
 	rc = (plan.foreground ? set_in_foreground : set_in_background)(client, &plan, folder.text,
 								       err);
 	return rc ? err_wrap(err, rc, "cannot keep a pool of %s", from) : 0;

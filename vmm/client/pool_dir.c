@@ -45,6 +45,8 @@ struct store_path pool_folder(const struct sandbox_options *options, bool is_ima
 	uint64_t mixed =
 		is_image && options->attachments.len ? attach_checksum(options->attachments) : 0;
 
+	/* Not in the list, so that a pool with none keeps the name that it had before them. */
+	mixed += is_image ? (uint64_t)options->cpu_baseline << 56 : 0;
 	for (size_t i = 0; i < ARRAY_LEN(machine); i++) {
 		mixed = (mixed + machine[i] + 1) * 0x9e3779b97f4a7c15;
 		mixed ^= mixed >> 32;

@@ -19,7 +19,8 @@ static json_t *describe(const struct pool *pool)
 	const struct pool_demand *demand = &pool->demand;
 
 	return json_pack(
-		"{s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:i, s:o, s:o, s:o, s:o, s:b, s:o, s:o}",
+		"{s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:i, s:o, s:o, s:o, s:o, s:b, s:o, s:o, "
+		"s:s?}",
 		"from", options->from, "ready", json_count(pool->peers[PEER_READY].count), "target",
 		json_count(demand->target), "min", json_count(demand->min), "max",
 		json_count(demand->max), "claims", json_count(demand->claims), "misses",
@@ -30,7 +31,8 @@ static json_t *describe(const struct pool *pool)
 		json_count_or_null(options->disk), "kernel", json_text_or_null(options->kernel),
 		"read_only", options->policy.read_only, "jail",
 		describe_jail(options->policy.waived), "attach",
-		describe_attachments(options->attachments));
+		describe_attachments(options->attachments), "cpu_baseline",
+		options->cpu_baseline ? cpu_baseline_name(options->cpu_baseline) : NULL);
 }
 
 static void send_and_drop(struct pool *pool, struct peer *client, const struct buf *frame)

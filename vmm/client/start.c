@@ -196,6 +196,9 @@ static int choose_snapshot(const struct sandbox_options *options, struct launch 
 	launch->record.disk = options->disk;
 	if (options->kernel)
 		return err_set(err, EINVAL, "it has its own kernel (leave out --kernel)");
+	if (options->insists_on_baseline)
+		return err_set(err, EINVAL,
+			       "it has the CPU that it was booted with (leave out --cpu-baseline)");
 	return options->attachments.len ? attach_check_snapshot(launch->store, launch->source.text,
 								options->attachments, err)
 					: 0;

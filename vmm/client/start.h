@@ -16,6 +16,8 @@ struct sandbox_options {
 	const char *from; /* an image or a snapshot */
 	const char *name, *kernel;
 	uint64_t cpus, memory, disk;
+	enum cpu_baseline cpu_baseline; /* for an image */
+	bool insists_on_baseline;       /* it is no mere default, so a snapshot is refused */
 	uint64_t ttl_ms, idle_pause_ms;
 	bool ends_with_client;
 	bool is_internal; /* a copy that is only looked at */

@@ -78,6 +78,7 @@ int template_choose_at(struct template *template, struct client *client, const c
 	template->image_id = image.id;
 	template->waived = options->policy.waived;
 	template->read_only = options->policy.read_only;
+	template->cpu_baseline = options->cpu_baseline;
 	template->cpus = options->cpus ? options->cpus : DEFAULT_CPUS;
 	template->memory = options->memory ? options->memory : DEFAULT_MEMORY;
 	template->disk = options->disk ? options->disk : default_disk(&image);
@@ -94,9 +95,11 @@ int template_choose_at(struct template *template, struct client *client, const c
 	    (rc = stamp_files(template, err)))
 		return rc;
 	snprintf(template->reference.text, sizeof(template->reference.text),
-		 "templates/%016" PRIx64 "-%" PRIu64 "-%" PRIu64 "-%" PRIu64 "-%08lx%s%s", image.id,
-		 template->cpus, template->memory, template->disk,
+		 "templates/%016" PRIx64 "-%" PRIu64 "-%" PRIu64 "-%" PRIu64 "-%08lx%s%s%s%s",
+		 image.id, template->cpus, template->memory, template->disk,
 		 crc32_z(0, template->stamps.data, template->stamps.len),
+		 template->cpu_baseline ? "-" : "",
+		 template->cpu_baseline ? cpu_baseline_name(template->cpu_baseline) : "",
 		 template->read_only ? "-ro" : "", template->is_cold ? "-cold" : "");
 	return options->attachments.len
 		       ? add_attachments(template, client, options->attachments, err)
@@ -126,7 +129,8 @@ static int begin_boot(const struct template *template, struct client *client,
 		      struct sandbox *sandbox, struct err *err)
 {
 	const struct guest_files *files = &template->files;
-	struct boot_files boot = {files->kernel.text, GUEST_CMDLINE, -1, {-1, -1}};
+	struct boot_files boot = {
+		files->kernel.text, GUEST_CMDLINE, -1, {-1, -1}, template->cpu_baseline};
 	struct launch launch = launch_new(client);
 	SCOPED_NET_LAUNCH(network);
 	int rc = template->network.len

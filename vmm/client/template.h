@@ -14,6 +14,7 @@ struct template
 {
 	const char *image;
 	uint64_t image_id, cpus, memory, disk;
+	enum cpu_baseline cpu_baseline;
 	bool read_only;
 	struct guest_files files;
 	struct buf stamps, attachments;

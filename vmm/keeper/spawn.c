@@ -169,6 +169,7 @@ void start_add_boot(struct start_message *start, const struct boot_files *boot)
 {
 	put_str(&start->fields, MONITOR_KERNEL_NAME, boot->kernel_name);
 	put_str(&start->fields, MONITOR_CMDLINE, boot->cmdline);
+	put_u64(&start->fields, MONITOR_CPU_BASELINE, boot->cpu_baseline);
 	start_add_fd(start, MONITOR_FD_KERNEL, boot->kernel_fd);
 	for (size_t i = 0; i < ARRAY_LEN(boot->initrd_fd); i++)
 		start_add_fd(start, MONITOR_FD_INITRD, boot->initrd_fd[i]);

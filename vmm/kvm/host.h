@@ -11,3 +11,5 @@ MUST_CHECK int host_check_virtualization(struct err *err);
 bool host_kernel_is_probe(int kernel_fd);
 /* The slower checks, for `vmm doctor` and a first boot. */
 MUST_CHECK int host_check_kvm(int kvm_fd, struct err *err);
+/* For `vmm doctor`: says which is the highest CPU baseline that it offers. */
+MUST_CHECK int host_describe_baseline(int kvm_fd, struct err *detail);

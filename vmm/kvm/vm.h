@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "vmm/base/buf.h"
+#include "vmm/base/cpu_baseline.h"
 #include "vmm/hw/bus.h"
 #include "vmm/hw/irq.h"
 #include "vmm/kvm/machine.h"
@@ -58,6 +59,7 @@ struct vm_config {
 	unsigned cpus;
 	struct slice saved; /* from vm_save, to get the same CPU model; empty for this host's */
 	bool saved_here;    /* on this host since it booted, so the CPU needs no check */
+	enum cpu_baseline baseline; /* if nothing is saved */
 };
 
 /* The VM starts paused. -ENOEXEC if this host's CPU cannot stand in for the saved one. */

@@ -92,6 +92,7 @@ int monitor_build(struct monitor *monitor, struct request *start, struct phases 
 		.ram = &monitor->ram,
 		.cpus = (unsigned)get_u64(&start->in, MONITOR_CPUS),
 		.saved_here = get_u64_or(&start->in, MONITOR_SAVED_HERE, 0),
+		.baseline = (enum cpu_baseline)get_u64_or(&start->in, MONITOR_CPU_BASELINE, 0),
 	};
 	int rc = take_files(monitor, start, &files, err);
 	bool boots = files.boot.kernel_fd >= 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "snapshot/sandbox_dir.h"
+#include "vmm/base/cpu_baseline.h"
 #include "vmm/protocol/network.h"
 #include "vmm/protocol/phases.h"
 
@@ -9,6 +10,7 @@ struct boot_files {
 	const char *kernel_name, *cmdline;
 	int kernel_fd;
 	int initrd_fd[2]; /* -1 where there is none */
+	enum cpu_baseline cpu_baseline;
 };
 
 struct published_ports {

@@ -92,6 +92,7 @@ enum monitor_tag {
 	MONITOR_SENT_BYTES,
 	MONITOR_RECEIVED_BYTES,
 	MONITOR_PARK, /* a rollback leaves the guest stopped, until the next one */
+	MONITOR_CPU_BASELINE,
 };
 
 enum guest_end {

@@ -21,6 +21,7 @@ class Options(TypedDict, total=False):
     mem: Size | None
     disk: Size | None
     kernel: Path | None
+    cpu_baseline: str | None
     ttl: Time | None
     idle_pause: Time | None
     cpu_limit: float | None

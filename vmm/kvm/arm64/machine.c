@@ -8,8 +8,11 @@
 #include "vmm/kvm/arm64/arm64.h"
 #include "vmm/kvm/arm64/gic.h"
 #include "vmm/kvm/arm64/layout.h"
+#include "vmm/kvm/host.h"
 
 #define FEWEST_ADDRESS_BITS 32
+
+#define WHAT_IS_SHARED "snapshots move between hosts with the same model of CPU"
 
 const char machine_arch[] = "aarch64";
 
@@ -130,8 +133,21 @@ static int adopt_model(struct vm *vm, struct slice saved, struct err *err)
 	return rc;
 }
 
+int host_describe_baseline(int kvm_fd, struct err *detail)
+{
+	(void)kvm_fd;
+	err_format(detail, 0, "no --cpu-baseline but host: " WHAT_IS_SHARED);
+	return 0;
+}
+
 int arch_init_vcpus(struct vm *vm, const struct vm_config *config, struct err *err)
 {
+	if (config->baseline)
+		return err_set(err, ENOTSUP,
+			       "--cpu-baseline %s is for x86-64, and this host is arm64 (use "
+			       "host: " WHAT_IS_SHARED ")",
+			       cpu_baseline_name(config->baseline));
+
 	int rc = reset_vcpus(vm, err);
 
 	if (!rc)

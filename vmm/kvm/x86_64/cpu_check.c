@@ -33,11 +33,13 @@ static const struct feature_word {
 	 "flush_l1d arch_capabilities - ssbd"},
 	{7, 1, EAX, "sha512 sm3 sm4 - avx_vnni avx512_bf16 - cmpccxadd - - fzrm fsrs fsrc"},
 	{7, 1, EDX, "- - - - avx_vnni_int8 avx_ne_convert"},
-	{7, 2, EDX, ""},
+	{7, 2, EDX, "intel_psfd ipred_ctrl rrsba_ctrl ddpd_u bhi_ctrl mcdt_no"},
 	{0xd, 0, EAX,
 	 "x87-state sse-state avx-state - - opmask-state zmm-state hi-zmm-state - pkru"},
 	{0xd, 1, EAX, "xsaveopt xsavec xgetbv1 xsaves xfd"},
-	{0x40000001, 0, EAX, "- kvm_nopiodelay - kvmclock - - kvm_pv_eoi kvm_pv_unhalt"},
+	{0x40000001, 0, EAX,
+	 "- kvm_nopiodelay - kvmclock - - kvm_pv_eoi kvm_pv_unhalt - - - kvm_pv_ipi "
+	 "- - - - - - - - - - - - kvmclock_stable"},
 	{0x80000001, 0, ECX,
 	 "lahf_lm cmp_legacy svm extapic cr8_legacy abm sse4a misalignsse 3dnowprefetch osvw ibs "
 	 "xop "
@@ -47,9 +49,13 @@ static const struct feature_word {
 	 "lm 3dnowext 3dnow"},
 	{0x80000008, 0, EBX,
 	 "clzero - xsaveerptr - - - - - - wbnoinvd - - ibpb - ibrs stibp - - - - - - - - amd_ssbd "
-	 "virt_ssbd"},
-	{0x80000021, 0, EAX, ""},
+	 "virt_ssbd ssb_no - amd_psfd btc_no ibpb_ret"},
+	{0x80000021, 0, EAX,
+	 "- - - - - verw_clear - - autoibrs - - - - - - - - - - - - - - - - - - sbpb ibpb_brtype "
+	 "srso_no"},
 };
+
+_Static_assert(ARRAY_LEN(feature_words) == FEATURE_WORDS, "a set has a mask for each");
 
 uint32_t cpu_model_word(const struct cpu_model *model, uint32_t function, uint32_t index,
 			enum cpuid_register reg)
@@ -64,20 +70,73 @@ uint32_t cpu_model_word(const struct cpu_model *model, uint32_t function, uint32
 	return 0;
 }
 
+static const char *next_name(const char *name)
+{
+	name += strcspn(name, " ");
+	return name + (*name == ' ');
+}
+
+static bool is_listed(const char *name, const char *list)
+{
+	size_t len = strcspn(name, " ");
+
+	for (; *list; list = next_name(list))
+		if (strcspn(list, " ") == len && !strncmp(list, name, len))
+			return true;
+	return false;
+}
+
+void feature_set_add(struct feature_set *set, const char *names)
+{
+	for (size_t i = 0; i < FEATURE_WORDS; i++) {
+		uint32_t bit = 1;
+
+		for (const char *name = feature_words[i].names; *name; name = next_name(name)) {
+			set->word[i] |= is_listed(name, names) ? bit : 0;
+			bit <<= 1;
+		}
+	}
+}
+
+void cpu_model_keep_only(struct cpu_model *model, const struct feature_set *set)
+{
+	for (struct kvm_cpuid_entry2 *leaf = model->leaf; leaf < model->leaf + model->count;
+	     leaf++) {
+		uint32_t *const words[] = {&leaf->eax, &leaf->ebx, &leaf->ecx, &leaf->edx};
+
+		for (size_t i = 0; i < FEATURE_WORDS; i++)
+			if (feature_words[i].function == leaf->function &&
+			    feature_words[i].index == leaf->index)
+				*words[feature_words[i].reg] &= set->word[i];
+	}
+}
+
 static void name_feature(struct buf *out, const struct feature_word *word, int bit)
 {
 	const char *name = word->names;
 
-	for (int i = 0; i < bit && *name; i++) {
-		name += strcspn(name, " ");
-		name += *name == ' ';
-	}
+	for (int i = 0; i < bit; i++)
+		name = next_name(name);
 	buf_printf(out, "%s", out->len ? ", " : "");
 	if (*name && *name != '-')
 		buf_printf(out, "%.*s", (int)strcspn(name, " "), name);
 	else
 		buf_printf(out, "CPUID.%X.%u:E%cX[%d]", word->function, word->index,
 			   "ABCD"[word->reg], bit);
+}
+
+static uint32_t features_of(const struct cpu_model *model, const struct feature_word *word)
+{
+	return cpu_model_word(model, word->function, word->index, word->reg);
+}
+
+void cpu_model_name_missing(const struct cpu_model *model, const struct feature_set *wanted,
+			    struct buf *names)
+{
+	for (size_t i = 0; i < FEATURE_WORDS; i++)
+		for (uint32_t lacking = wanted->word[i] & ~features_of(model, &feature_words[i]);
+		     lacking; lacking &= lacking - 1)
+			name_feature(names, &feature_words[i], __builtin_ctz(lacking));
 }
 
 static void read_vendor(const struct cpu_model *model, char vendor[13])
@@ -91,6 +150,7 @@ static void read_vendor(const struct cpu_model *model, char vendor[13])
 int cpu_model_check(const struct cpu_model *wanted, const struct cpu_model *host, struct err *err)
 {
 	char wanted_vendor[13], host_vendor[13];
+	struct feature_set needed;
 	SCOPED_BUF missing = {0};
 
 	read_vendor(wanted, wanted_vendor);
@@ -98,14 +158,9 @@ int cpu_model_check(const struct cpu_model *wanted, const struct cpu_model *host
 	if (strcmp(wanted_vendor, host_vendor) != 0)
 		return err_set(err, ENOEXEC, "it was made on a %s CPU, and this host's is %s",
 			       wanted_vendor, host_vendor);
-	for (size_t i = 0; i < ARRAY_LEN(feature_words); i++) {
-		const struct feature_word *word = &feature_words[i];
-		uint32_t lacking = cpu_model_word(wanted, word->function, word->index, word->reg) &
-				   ~cpu_model_word(host, word->function, word->index, word->reg);
-
-		for (; lacking; lacking &= lacking - 1)
-			name_feature(&missing, word, __builtin_ctz(lacking));
-	}
+	for (size_t i = 0; i < FEATURE_WORDS; i++)
+		needed.word[i] = features_of(wanted, &feature_words[i]);
+	cpu_model_name_missing(host, &needed, &missing);
 	for (uint32_t component = 2; !missing.len && component < 32; component++) {
 		uint32_t offset = cpu_model_word(wanted, 0xd, component, EBX);
 

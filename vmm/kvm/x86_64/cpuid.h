@@ -24,6 +24,19 @@ enum cpuid_register {
 uint32_t cpu_model_word(const struct cpu_model *model, uint32_t function, uint32_t index,
 			enum cpuid_register reg);
 
+#define FEATURE_WORDS 16
+
+/* A mask for each of the words that cpu_check.c lists. */
+struct feature_set {
+	uint32_t word[FEATURE_WORDS];
+};
+
+/* `names` are those of cpu_check.c, between spaces. */
+void feature_set_add(struct feature_set *set, const char *names);
+void cpu_model_keep_only(struct cpu_model *model, const struct feature_set *set);
+void cpu_model_name_missing(const struct cpu_model *model, const struct feature_set *wanted,
+			    struct buf *names);
+
 MUST_CHECK int cpu_model_of_host(struct cpu_model *model, int kvm_fd, struct err *err);
 MUST_CHECK int cpu_model_apply(const struct cpu_model *model, struct vcpu *vcpu, struct err *err);
 /* -ENOEXEC, naming them, if `host` lacks features that `wanted` has. */

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 
 #include "vmm/base/fields.h"
+#include "vmm/kvm/host.h"
 #include "vmm/kvm/x86_64/layout.h"
 #include "vmm/kvm/x86_64/x86.h"
 
@@ -197,24 +198,68 @@ static int match_tsc_frequency(struct vm *vm, struct err *err)
 		       vm->arch->tsc_khz, host_khz);
 }
 
+int host_describe_baseline(int kvm_fd, struct err *detail)
+{
+	struct cpu_model host;
+	int rc = cpu_model_of_host(&host, kvm_fd, detail);
+
+	if (rc)
+		return rc;
+	for (enum cpu_baseline baseline = BASELINE_V4; baseline >= BASELINE_V2; baseline--) {
+		struct cpu_model model = host;
+
+		if (!baseline_apply(&model, baseline, detail)) {
+			err_format(detail, 0, "the highest --cpu-baseline here is %s",
+				   cpu_baseline_name(baseline));
+			return 0;
+		}
+	}
+	err_format(detail, 0, "no --cpu-baseline but host: %.*s",
+		   (int)strcspn(detail->text, "(") - 1, detail->text);
+	return 0;
+}
+
+static int check_stand_in(const struct vm *vm, struct err *err)
+{
+	const struct arch_vm *arch = vm->arch;
+	struct cpu_model host;
+	int rc = cpu_model_of_host(&host, vm->kvm_fd, err);
+
+	if (rc)
+		return rc;
+	if (!(rc = cpu_model_check(&arch->model, &host, err)))
+		return arch->baseline ? baseline_check_host(&arch->model, &host, err) : 0;
+	if (arch->baseline)
+		return err_set(err, rc,
+			       "%.500s (it has --cpu-baseline %s; see docs/cpu-baselines.md)",
+			       err->text, cpu_baseline_name(arch->baseline));
+	return err_set(err, rc,
+		       "%.500s (hosts of one vendor can share what is booted with --cpu-baseline)",
+		       err->text);
+}
+
 static int choose_model(struct vm *vm, const struct vm_config *config, struct err *err)
 {
 	struct arch_vm *arch = vm->arch;
 	struct fields in = fields_of(config->saved);
 
-	if (!config->saved.len)
-		return cpu_model_of_host(&arch->model, vm->kvm_fd, err);
+	if (!config->saved.len) {
+		int rc = cpu_model_of_host(&arch->model, vm->kvm_fd, err);
+
+		arch->baseline = config->baseline;
+		return rc || !arch->baseline ? rc
+					     : baseline_apply(&arch->model, arch->baseline, err);
+	}
+	if (has_field(&in, VM_STATE_BASELINE)) {
+		arch->baseline =
+			(enum cpu_baseline)get_u64_max(&in, VM_STATE_BASELINE, BASELINE_V4);
+		in.bad |= arch->baseline < BASELINE_V2;
+	}
 	arch->tsc_khz = (uint32_t)get_u64_max(&in, VM_STATE_TSC_KHZ, INT32_MAX);
 	if (cpu_model_decode(&arch->model, get_bytes(&in, VM_STATE_CPUID)) || in.bad ||
 	    !arch->tsc_khz)
 		return err_set(err, EBADMSG, "its CPU model is damaged");
-	if (config->saved_here)
-		return 0;
-
-	struct cpu_model host;
-	int rc = cpu_model_of_host(&host, vm->kvm_fd, err);
-
-	return rc ? rc : cpu_model_check(&arch->model, &host, err);
+	return config->saved_here ? 0 : check_stand_in(vm, err);
 }
 
 int arch_init_vcpus(struct vm *vm, const struct vm_config *config, struct err *err)

@@ -1,6 +1,6 @@
 #include "vmm/kvm/x86_64/msr.h"
 
-#include "vmm/kvm/arch.h"
+#include "vmm/kvm/x86_64/x86.h"
 
 #define ENCODED_BYTES 12
 #define KVM_MAX_LISTED 1024
@@ -8,10 +8,6 @@
 struct msr_table {
 	struct kvm_msrs header;
 	struct kvm_msr_entry entry[MAX_MSRS];
-};
-
-struct msr_range {
-	uint32_t first, last;
 };
 
 /* State that KVM keeps but leaves out of its list. */
@@ -84,14 +80,22 @@ int msr_write(struct vcpu *vcpu, uint32_t index, uint64_t value, struct err *err
 	return transfer_one(vcpu, index, &value, true, err);
 }
 
+bool msr_is_in(uint32_t index, const struct msr_range *ranges, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (index >= ranges[i].first && index <= ranges[i].last)
+			return true;
+	return false;
+}
+
 static int consider(struct msr_list *list, struct vcpu *vcpu, uint32_t index, struct err *err)
 {
 	struct err refusal;
 	uint64_t value;
 
-	for (size_t i = 0; i < ARRAY_LEN(left_out); i++)
-		if (index >= left_out[i].first && index <= left_out[i].last)
-			return 0;
+	if (msr_is_in(index, left_out, ARRAY_LEN(left_out)) ||
+	    (vcpu->vm->arch->baseline && !baseline_has_msr(index)))
+		return 0;
 	for (uint32_t i = 0; i < list->count; i++)
 		if (list->index[i] == index)
 			return 0;

@@ -10,6 +10,12 @@
 
 #define MAX_MSRS 255 /* KVM's limit for one call */
 
+struct msr_range {
+	uint32_t first, last;
+};
+
+bool msr_is_in(uint32_t index, const struct msr_range *ranges, size_t count);
+
 /* The registers that a snapshot of this machine holds, in the order that they are restored. */
 struct msr_list {
 	uint32_t count;

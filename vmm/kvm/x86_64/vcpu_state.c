@@ -149,6 +149,8 @@ int vcpu_save(struct vcpu *vcpu, struct buf *out, struct err *err)
 
 	if (rc)
 		return rc;
+	if (vcpu->vm->arch->baseline)
+		baseline_trim_xsave(&vcpu->vm->arch->model, &state.xsave);
 	encode(&state, out);
 
 	size_t begun = put_begin(out, VCPU_STATE_MSRS);

@@ -64,6 +64,8 @@ int vm_save(struct vm *vm, struct buf *out, struct err *err)
 	cpu_model_encode(&vm->arch->model, out);
 	put_end(out, begun);
 	put_u64(out, VM_STATE_TSC_KHZ, vm->arch->tsc_khz);
+	if (vm->arch->baseline)
+		put_u64(out, VM_STATE_BASELINE, vm->arch->baseline);
 	put_u64(out, VM_STATE_TSC, tsc);
 	put_u64(out, VM_STATE_CLOCK_NS, clock.clock);
 	begun = put_begin(out, VM_STATE_IOAPIC);

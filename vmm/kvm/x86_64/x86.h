@@ -2,12 +2,13 @@
 #pragma once
 
 #include "vmm/kvm/arch.h"
-#include "vmm/kvm/x86_64/cpuid.h"
+#include "vmm/kvm/x86_64/baseline.h"
 #include "vmm/kvm/x86_64/ioapic.h"
 #include "vmm/kvm/x86_64/msr.h"
 
 struct arch_vm {
 	struct cpu_model model;
+	enum cpu_baseline baseline;
 	uint32_t tsc_khz; /* as the guest believes it to be */
 	struct msr_list msrs;
 	struct ioapic ioapic;
@@ -20,7 +21,8 @@ enum {
 	VM_STATE_TSC = 3,
 	VM_STATE_CLOCK_NS = 4,
 	VM_STATE_IOAPIC = 5,
-	VM_STATE_VCPU = 6, /* one for each, in order */
+	VM_STATE_VCPU = 6,     /* one for each, in order */
+	VM_STATE_BASELINE = 7, /* only a named one */
 };
 
 /* One vCPU, but for its TSC. `tsc` is the value that the TSC has been set to. */
