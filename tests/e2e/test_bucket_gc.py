@@ -11,7 +11,7 @@ import pytest
 from harness import PATIENCE, Vmm, wait_until
 
 pytestmark = pytest.mark.native
-SHORT_LIFE = {"VMM_NOTICE_SECONDS": "6"}
+SHORT_LIFE = {"VMM_NOTICE_SECONDS": "8"}
 
 PUSH_STEPS = {
     "intent": ("PUT", "/pushes/"),
@@ -96,14 +96,13 @@ def wait_until_it_waits(relay):
 
 
 def wait_until_run_out(bucket, folder):
-    (key,) = bucket.list(folder)
-
-    def age():
+    def age(key):
         headers = bucket.request("HEAD", key).headers
         now, written = (parsedate_to_datetime(headers[name]) for name in ("Date", "Last-Modified"))
         return (now - written).total_seconds()
 
-    wait_until(lambda: age() > int(key.rpartition(".")[2]), f"{key} runs out")
+    life = int(SHORT_LIFE["VMM_NOTICE_SECONDS"])
+    wait_until(lambda: all(age(key) > life for key in bucket.list(folder)), f"{folder} runs out")
 
 
 def test_only_unused_chunks_go(site, bucket):
@@ -258,6 +257,21 @@ def test_a_push_that_stood_still_sends_its_chunks_again(site, bucket):
     site.check_whole("one")
 
 
+@pytest.mark.soak
+def test_a_slow_push_keeps_its_intent_alive(site, bucket):
+    site.leave_garbage("one")
+    mark = bytes.fromhex(min(bucket.list("chunks/"))[-64:])[:8]
+    bucket.put(marker := f"collections/{'0' * 32}.12", b"vmmnote1" + mark)
+    trap = bucket.relay.hold("PUT", "/images/")
+    push = site.start(bucket.relay, "push", "one", env=SHORT_LIFE)
+    trap.wait()
+    assert len(bucket.list("pushes/")) == 1
+    assert site.gc()["removed_files"] == 0
+    assert bucket.get(marker) is None
+    trap.release()
+    finish(push)
+
+
 def test_a_push_whose_intent_is_gone_looks_again_before_it_publishes(site, bucket):
     """As on a host whose clocks stood still with it."""
     garbage, trap = site.leave_garbage("one"), bucket.relay.hold("HEAD", "/pushes/")
@@ -290,7 +304,7 @@ def test_ls_and_rm(site, bucket):
     assert site.vmm.json("ls", "--json", bucket.url) == []
     name, served = "[::1]:5000/images/a+b", "sandboxes/0123456789ab.0123456789abcdef"
     site.push("one", f"--as={name}")
-    for key in served, "snapshots/serve+key+id", "snapshots/\x1b[2J":
+    for key in served, "snapshots/serve+key+id", "snapshots/\x9b2J":
         bucket.put(key, b"x")
     listed = site.vmm.json("ls", "--json", f"{bucket.url}/")
     assert [entry["kind"] for entry in listed] == ["image", "snapshot", "snapshot", "sandbox"]
@@ -298,12 +312,12 @@ def test_ls_and_rm(site, bucket):
     assert listed[3]["url"] == f"{bucket.url}/{served}"
     table = site.vmm.text("ls", bucket.url)
     assert listed[0]["url"] in table
-    assert "\\x1b[2J" in table
+    assert "\\x9b2J" in table
     for key in served, "snapshots/serve+key+id":
         assert "--force" in site.vmm.fails("rm", f"{bucket.url}/{key}")
         site.vmm("rm", "--force", f"{bucket.url}/{key}")
     for key in served, "fleet", next(iter(bucket.list("chunks/"))):
         assert "vmm ls" in site.vmm.fails("rm", f"{bucket.url}/{key}")
     site.vmm("rm", listed[0]["url"])
-    bucket.delete("snapshots/\x1b[2J")
+    bucket.delete("snapshots/\x9b2J")
     assert site.vmm.json("ls", "--json", bucket.url) == []

@@ -122,6 +122,8 @@ static int deliver(struct push *push, struct err *err)
 	if (!rc)
 		rc = intent_fulfil(sending.intent, err);
 	intent_free(sending.intent);
+	/* Its manifest may have landed after a collection, and must then vouch for nothing. */
+	push->verifies |= rc == -ETIME;
 	if (!rc && push->lost.count)
 		return err_set(err, EAGAIN, "the bucket keeps losing chunks (try again)");
 	return rc;
