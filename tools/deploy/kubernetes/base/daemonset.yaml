@@ -93,6 +93,8 @@ spec:
             - --store-key=/etc/vmm/store-key
             # Refuses new sandboxes before the kubelet would start to evict.
             - --min-free-mem=1G
+            # A drain waits for builds, and must end within the grace period.
+            - --build-seconds=600
           envFrom: *settings
           env:
             - name: POD_IP
