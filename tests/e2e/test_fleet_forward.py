@@ -16,7 +16,7 @@ from registry_tools import Certificate
 from sdk_rig import LAB_PATIENCE
 from serve_rig import KEYS, Client, Hosted, Reply
 from test_serve_files import read, signed, url
-from test_serve_ports import PORT, check_websocket, seen_by_guest
+from test_serve_ports import PORT, check_bodies_and_replies, check_websocket, seen_by_guest
 from test_serve_process import call, connect, start, typed
 
 pytestmark = pytest.mark.native
@@ -106,20 +106,8 @@ def check_ports(host, box):
     ours = {"X-API-Key": KEYS["bob"], "X-Access-Token": box.token, "Vmm-Forwards": "0"}
     headers = seen_by_guest(port, "GET", "/", None, ours)[1]
     assert set(headers) == {"Host", "Accept-Encoding", "Connection"}
-
-    data = os.urandom(100_000)
-    for body in data, iter([data[:1], data[1:]]):
-        assert seen_by_guest(port, "PUT", "/", body)[2] == data
-    assert port.request("POST", "/early", data * 10).status == 413
-    reply = port.request("HEAD", "/")
-    assert int(reply.headers["Content-Length"]) > 0 and not reply.body
-    assert port.request("GET", "/unchanged").status == 304
-    reply = port.request("GET", "/to-the-end")
-    assert (reply.status, reply.body) == (418, b"all of it")
-    assert reply.headers.get_all("Set-Cookie") == ["a", "b"]
-    assert len(reply.headers.get_all("Date")) == 1
-    with pytest.raises(http.client.IncompleteRead):
-        port.request("GET", "/cut")
+    assert len(port.request("GET", "/").headers.get_all("Date")) == 1
+    check_bodies_and_replies(port)
     check_websocket(port)
 
 

@@ -32,6 +32,24 @@ def seen_by_guest(client, method, path, body=None, headers=None):
     return first, dict(line.split(": ", 1) for line in lines), content
 
 
+def check_bodies_and_replies(port):
+    data = os.urandom(300_000)
+    for body in (data, iter([data[:1], data[1:]])):
+        assert seen_by_guest(port, "PUT", "/", body)[2] == data
+    assert port.request("POST", "/early", data * 4).status == 413
+    reply = port.request("HEAD", "/")
+    assert int(reply.headers["Content-Length"]) > 0 and not reply.body
+    assert port.request("GET", "/unchanged").status == 304
+    reply = port.request("GET", "/to-the-end")
+    assert (reply.status, reply.body) == (418, b"all of it")
+    assert reply.headers.get_all("Set-Cookie") == ["a", "b"]
+    assert "X-Hop" not in reply.headers and "Link" not in reply.headers
+    for path in ("/garbage", "/nothing", "/long-head", "/unasked-upgrade"):
+        assert "no HTTP/1 reply" in port("GET", path, status=502)["message"]
+    with pytest.raises(http.client.IncompleteRead):
+        port.request("GET", "/cut")
+
+
 def check_websocket(port):
     upgrade = {"Connection": "keep-alive, Upgrade", "Upgrade": "websocket"}
     for closer in ("guest", "client"):
@@ -64,21 +82,7 @@ def test_requests_reach_a_public_port(server):
     own = {"X-API-Key": "app", "Authorization": "Bearer app", "X-Access-Token": "f" * 40}
     assert own.items() <= seen_by_guest(port, "GET", "/", None, own)[1].items()
 
-    data = os.urandom(300_000)
-    for body in (data, iter([data[:1], data[1:]])):
-        assert seen_by_guest(port, "PUT", "/", body)[2] == data
-    assert port.request("POST", "/early", data * 4).status == 413
-    reply = port.request("HEAD", "/")
-    assert int(reply.headers["Content-Length"]) > 0 and not reply.body
-    assert port.request("GET", "/unchanged").status == 304
-    reply = port.request("GET", "/to-the-end")
-    assert (reply.status, reply.body) == (418, b"all of it")
-    assert reply.headers.get_all("Set-Cookie") == ["a", "b"]
-    assert "X-Hop" not in reply.headers and "Link" not in reply.headers
-    for path in ("/garbage", "/nothing", "/long-head", "/unasked-upgrade"):
-        assert "no HTTP/1 reply" in port("GET", path, status=502)["message"]
-    with pytest.raises(http.client.IncompleteRead):
-        port.request("GET", "/cut")
+    check_bodies_and_replies(port)
 
     with contextlib.closing(port.send("GET", "/events")) as events, events.getresponse() as stream:
         assert stream.readline() == b"data: 1\n"

@@ -174,8 +174,7 @@ static void open_searches(void)
 static int search(struct exchange *exchange, struct fleet_host *owner, struct err *err)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	uint64_t deadline = deadline_after_ms(ANSWER_MS);
-	struct timespec until = {(time_t)(deadline / NS_PER_S), (long)(deadline % NS_PER_S)};
+	struct timespec until = timespec_of(deadline_after_ms(ANSWER_MS));
 
 	pthread_once(&once, open_searches);
 	if (sem_clockwait(&searches, CLOCK_MONOTONIC, &until))

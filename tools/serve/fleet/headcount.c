@@ -100,8 +100,7 @@ uint64_t headcount_of(const struct tenant *tenant, uint64_t more)
 		count->is_counting = !thread_start(recount, count);
 	}
 
-	struct timespec until = {(time_t)(count->awaited_until_ns / NS_PER_S),
-				 (long)(count->awaited_until_ns % NS_PER_S)};
+	struct timespec until = timespec_of(count->awaited_until_ns);
 
 	while (count->is_counting &&
 	       !pthread_cond_clockwait(&all.counted, &all.lock, CLOCK_MONOTONIC, &until))
