@@ -13,7 +13,8 @@ WORKER = """
 import hashlib, math, os
 os.mkfifo("/tmp/go")
 open("/tmp/go").read()
-print(hashlib.sha256(b"x" * 100000).hexdigest()[:8], round(math.sin(1), 6), file=open("/tmp/go", "w"))
+digest = hashlib.sha256(b"x" * 100000).hexdigest()
+print(digest[:8], round(math.sin(1), 6), file=open("/tmp/go", "w"))
 """
 
 
@@ -60,10 +61,10 @@ def test_a_snapshot_with_a_baseline_runs_on_a_poorer_cpu(tmp_path):
         done"""
     load = """
         vmm doctor >doctor || true
+        script='echo >/tmp/go; cat /tmp/go; python3 -c "print(6*7)"'
         for cpu in {}; do
             vmm snapshot import $cpu.pack
-            vmm run $cpu -- sh -c 'echo >/tmp/go; cat /tmp/go; python3 -c "print(6*7)"' >$cpu 2>&1 ||
-                true
+            vmm run $cpu -- sh -c "$script" >$cpu 2>&1 || true
         done
         vmm run --cpu-baseline x86-64-v4 python -- true 2>above || true"""
     works = ["d69e6898 0.841471", "42"]
