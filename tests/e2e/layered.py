@@ -70,7 +70,9 @@ class Layered:
 def layout_of(vmm, image):
     """The files of an image's layers, and the extents of its disk."""
     fields = dict(split_fields((vmm.home / "images" / image.replace("/", "%")).read_bytes()[16:]))
-    files = [vmm.home / f"layers/{id_:016x}" for id_, _ in struct.iter_unpack("<QQ", fields[LAYERS])]
+    files = [
+        vmm.home / f"layers/{id_:016x}" for id_, _ in struct.iter_unpack("<QQ", fields[LAYERS])
+    ]
     return files, list(struct.iter_unpack("<III", fields[DISK_MAP]))
 
 

@@ -256,6 +256,8 @@ def test_completion_of_commands_options_and_images(own_store):
         "vmm run ": {"static"},
         "vmm run -i --mem 1G -u root s": {"static"},
         "vmm image rm other s": {"static"},
+        "vmm push --json s": {"static"},
+        "vmm pull --d": {"--digest"},
         "vmm run --kernel lay": {"layers"},
         "vmm run --mem ": set(),
         "vmm run static -- --": set(),

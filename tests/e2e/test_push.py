@@ -4,6 +4,7 @@ import hashlib
 import random
 import signal
 import struct
+from itertools import pairwise
 
 import pytest
 from harness import PATIENCE, Vmm, repeats
@@ -136,6 +137,8 @@ def test_hosts_that_made_the_same_image_have_its_chunks_in_common(a, b, tmp_path
     disk = base_on(a)
     base_on(b)
     base_on(c)
+    (c.home / "kept").mkdir()  # which a pull comes to first
+    (c.home / "kept/0123456789ab").symlink_to((c.home / "images/base").readlink())
     first = a.push("base")
     assert b.push("base")["digest"] == first["digest"]
     assert b.push("base", "--as", "again")["moved_chunks"] == 0
@@ -189,7 +192,7 @@ def test_random_histories_between_two_hosts_keep_every_byte(a, b):
     for step in range(repeats(8, 150)):
         for _ in range(rng.randrange(1, 4)):
             firsts = sorted(rng.sample(range(0, size, 8), rng.choice([1, 5, 40])))
-            lengths = (rng.randint(1, end - at) for at, end in zip(firsts, [*firsts[1:], size]))
+            lengths = (rng.randint(1, end - at) for at, end in pairwise([*firsts, size]))
             fill = rng.choice([lambda count: noise(count, rng.random())] * 3 + [zero_pages])
             disk.write(dict(zip(firsts, map(fill, lengths), strict=True)))
         name = disk.publish(rng.choice("xyz"))
@@ -206,6 +209,7 @@ def zero_pages(count):
     return bytes(count * PAGE)
 
 
+@pytest.mark.soak
 def test_the_most_layers_arrive_even_where_each_is_half_here(a, b):
     disk = Layered(a, 240 * 8)
     for index in range(238):

@@ -30,6 +30,7 @@ _vmm_value() {
 	*:FROM) _vmm_offer < <(_vmm_list image && _vmm_list snapshot) ;;
 	*:IMAGE | *:IMAGE:* | 'image rm:NAME') _vmm_offer < <(_vmm_list image) ;;
 	*:SNAPSHOT | 'snapshot rm:NAME' | 'snapshot export:NAME') _vmm_offer < <(_vmm_list snapshot) ;;
+	push:ID\|*) _vmm_offer < <(_vmm_list && _vmm_list snapshot && _vmm_list image) ;;
 	cp:SOURCE | cp:DESTINATION)
 		_vmm_offer < <(_vmm_list | sed 's/$/:/')
 		((${#COMPREPLY[@]} == 0)) || compopt -o nospace 2>/dev/null

@@ -3,7 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "snapshot/layer.h"
 #include "snapshot/sidecar.h"
+#include "tools/remote/parallel.h"
 #include "vmm/base/fd.h"
 
 /* Beyond this a layer is not split in two, which leaves room for the next checkpoint's. */
@@ -209,6 +211,13 @@ static void write_sidecar(const struct assembly *assembly, size_t layer)
 	extents_free(&map);
 }
 
+static int flush_one(void *context, size_t index, struct err *err)
+{
+	const struct assembly *assembly = context;
+
+	return layer_flush(assembly->staging->store, assembly->content.layer[index], err);
+}
+
 int assembly_deliver(struct assembly *assembly, struct err *err)
 {
 	const struct store *store = assembly->staging->store;
@@ -222,7 +231,9 @@ int assembly_deliver(struct assembly *assembly, struct err *err)
 			return err_sys(err, errno, "cannot add a layer to %s", store->path);
 		write_sidecar(assembly, i);
 	}
-	return 0;
+	/* All at once, so that their checksums share the file system's commits. */
+	return parallel_each(assembly->content.layer_count, TRANSFER_THREADS, flush_one, assembly,
+			     err);
 }
 
 void assembly_free(struct assembly *assembly)

@@ -25,10 +25,11 @@ void holdings_free(struct holdings *holdings)
 	holdings->count = 0;
 }
 
-static bool is_first_sight(struct search *search, uint64_t id)
+/* What was passed over in passing gets a second look as a relative. */
+static bool is_first_sight(struct search *search, uint64_t id, bool is_related)
 {
 	uint32_t count = search->seen.count;
-	struct chunk key = {0};
+	struct chunk key = {.pages = is_related};
 
 	store_le64(key.hash, id);
 	return chunk_table_add(&search->seen, &key) == count;
@@ -73,9 +74,12 @@ static void consider_layer(struct search *search, struct layer layer, bool is_re
 {
 	struct holdings *holdings = search->holdings;
 	size_t next = holdings->count;
-	SCOPED_SIDECAR sidecar;
+	SCOPED_SIDECAR sidecar = {0};
 	struct err ignored; /* its pages are downloaded */
 
+	for (size_t i = 0; i < next; i++)
+		if (holdings->layer[i].id == layer.id)
+			return;
 	if (sidecar_read(search->store, layer, &sidecar) && next < MOST_HOLDINGS &&
 	    (is_related || is_a_wanted_origin(search, sidecar.origin)) &&
 	    translate(&holdings->map[next], &sidecar, &search->remote->chunks) &&
@@ -114,24 +118,25 @@ static bool is_in(const char *path, const char *folder)
 
 static void consider(struct search *search, const char *path, bool is_own)
 {
+	bool is_image = is_in(path, "images/");
 	SCOPED_MANIFEST manifest = {0};
 	struct err ignored; /* its pages are downloaded */
 
-	if (!is_first_sight(search, store_reference_id(search->store, path)) ||
+	if (!is_first_sight(search, store_reference_id(search->store, path), is_image) ||
 	    store_load(search->store, path, &manifest, &ignored))
 		return;
 
 	const struct content *content = &manifest.content;
 	/* These may have the pages in other layers, after a compaction on either side. */
 	bool is_related =
-		is_own || is_in(path, "images/") ||
+		is_own || is_image ||
 		(is_in(path, "snapshots/") && manifest.tree == search->remote->manifest.tree);
 
-	if (is_in(path, "images/"))
+	if (is_image)
 		cut_if_lookalike(search, content);
 	for (size_t i = 0; i < content->layer_count; i++)
 		if ((is_related || has_a_wanted_size(search, content->layer[i])) &&
-		    is_first_sight(search, content->layer[i].id))
+		    is_first_sight(search, content->layer[i].id, is_related))
 			consider_layer(search, content->layer[i], is_related);
 }
 
@@ -145,6 +150,19 @@ static int consider_reference(void *context, const char *path)
 	return 0;
 }
 
+static bool have_every_origin(const struct holdings *holdings, const struct remote_manifest *remote)
+{
+	for (size_t layer = 0; layer < remote->manifest.content.layer_count; layer++) {
+		size_t i = 0;
+
+		while (i < holdings->count && holdings->origin[i] != remote->origin[layer])
+			i++;
+		if (i == holdings->count && extents_data_pages(&remote->chunk_map[layer]))
+			return false;
+	}
+	return true;
+}
+
 void holdings_find(struct holdings *holdings, struct store *store,
 		   const struct remote_manifest *remote, struct transfer *transfer)
 {
@@ -153,6 +171,7 @@ void holdings_find(struct holdings *holdings, struct store *store,
 	if (remote->kind == REMOTE_SANDBOX)
 		consider(&search, store_path(KEPT_FOLDER, remote->record.id).text, true);
 	search.has_kept_copy = holdings->count;
-	store_each_reference(store, consider_reference, &search);
+	if (!have_every_origin(holdings, remote))
+		store_each_reference(store, consider_reference, &search);
 	chunk_table_free(&search.seen);
 }

@@ -88,6 +88,16 @@ static bool theirs_will_do(const struct push *push)
 	return will_do;
 }
 
+/* A server gives up its own copy on the strength of a push. */
+static int check_it_reads_back(struct slice bytes, struct err *err)
+{
+	SCOPED_REMOTE_MANIFEST remote = {0};
+
+	return remote_manifest_decode(&remote, bytes, err)
+		       ? err_set(err, EBADMSG, "it is damaged: no pull would accept its manifest")
+		       : 0;
+}
+
 static int put_manifest(struct push *push, struct intent *intent, struct err *err)
 {
 	const char *condition = push->replaces || push->theirs.bytes ? NULL : S3_IF_ABSENT;
@@ -98,7 +108,8 @@ static int put_manifest(struct push *push, struct intent *intent, struct err *er
 	int rc = bytes.failed ? err_sys(err, ENOMEM, "cannot encode its manifest")
 			      : digest_of(buf_slice(&bytes), &push->ours.digest, err);
 
-	if (rc || (rc = intent_confirm(intent, err)))
+	if (rc || (rc = check_it_reads_back(buf_slice(&bytes), err)) ||
+	    (rc = intent_confirm(intent, err)))
 		return rc;
 	push->transfer.moved_bytes += bytes.len;
 	return s3_put(push->transfer.bucket, push->key.text, buf_slice(&bytes), condition, NULL,
