@@ -316,7 +316,7 @@ def test_ls_and_rm(site, bucket):
     for key in served, "snapshots/serve+key+id":
         assert "--force" in site.vmm.fails("rm", f"{bucket.url}/{key}")
         site.vmm("rm", "--force", f"{bucket.url}/{key}")
-    for key in served, "fleet", next(iter(bucket.list("chunks/"))):
+    for key in "images/absent", "fleet", next(iter(bucket.list("chunks/"))):
         assert "vmm ls" in site.vmm.fails("rm", f"{bucket.url}/{key}")
     site.vmm("rm", listed[0]["url"])
     bucket.delete("snapshots/\x9b2J")
