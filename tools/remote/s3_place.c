@@ -9,6 +9,7 @@
 #define SCHEME "s3://"
 #define WORD "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 #define HOST_LABEL "abcdefghijklmnopqrstuvwxyz0123456789-"
+#define IMAGES "images/"
 #define HIDDEN_SLASH '!' /* in no name of ours */
 
 static bool has_only(const char *text, const char *allowed)
@@ -149,17 +150,23 @@ static void encode(struct buf *url, const char *text, bool keeps_slashes)
 }
 
 /*
- * Some stores and proxies would tidy a/../b or a//b into another key, so such a slash is stored as
- * HIDDEN_SLASH.
+ * Whether a slash at `at` is stored as HIDDEN_SLASH. Some stores tidy a/../b or a//b into another
+ * key, or cannot hold both the image a and the image a/b.
  */
+static bool hides_slash(const char *key, size_t at)
+{
+	return (at >= strlen(IMAGES) && !strncmp(key, IMAGES, strlen(IMAGES))) ||
+	       starts_oddly(key + at + 1);
+}
+
 static void add_key(const struct s3_place *place, const char *key, bool is_whole, bool is_path,
 		    struct buf *url)
 {
 	encode(url, place->prefix, is_path);
-	for (; *key; key++) {
-		bool is_hidden = *key == '/' && (is_whole || key[1]) && starts_oddly(key + 1);
+	for (size_t i = 0; key[i]; i++) {
+		bool is_hidden = key[i] == '/' && (is_whole || key[i + 1]) && hides_slash(key, i);
 
-		encode(url, (char[]){(char)(is_hidden ? HIDDEN_SLASH : *key), '\0'}, is_path);
+		encode(url, (char[]){(char)(is_hidden ? HIDDEN_SLASH : key[i]), '\0'}, is_path);
 	}
 }
 
@@ -195,7 +202,7 @@ bool s3_key_of(const struct s3_place *place, const char *stored, char key[S3_KEY
 	    text_copy(key, S3_KEY_BYTES + 1, stored + skipped))
 		return false;
 	for (size_t i = strlen(key); i--;)
-		if (key[i] == HIDDEN_SLASH && starts_oddly(key + i + 1))
+		if (key[i] == HIDDEN_SLASH && hides_slash(key, i))
 			key[i] = '/';
 	return true;
 }
