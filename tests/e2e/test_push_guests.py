@@ -1,6 +1,5 @@
 """Real sandboxes and snapshots on their way through a bucket, between two stores of one host."""
 
-import json
 import secrets
 
 import pytest
@@ -75,6 +74,25 @@ def b(host, a):
     store("rm", "--all")
 
 
+def test_a_host_with_a_lesser_cpu_refuses_before_any_chunk(bucket, tmp_path):
+    """It comes first, so that the lab of the others is not running yet."""
+    variables = " ".join(f"{name}={value}" for name, value in bucket.lab_env.items())
+    reach = ("--reach", str(bucket.relay.port))
+    make = f"vmm snapshot $(vmm create busybox) rich; vmm push rich {bucket.url}"
+    in_lab(tmp_path, f"export {variables}; {make}", *reach)
+    fields = remote_fields(bucket.get("snapshots/rich"))
+    # The machine's state starts with its version, which is 1.
+    start = b"\x01\x00\x08\x00\x00\x00\x01" + bytes(7) + b"\x00\x01"
+    newer = [(tag, value.replace(start, start[:6] + b"\x63" + start[7:])) for tag, value in fields]
+    bucket.put("snapshots/newer", remote_manifest(newer))
+    take = f"for name in rich newer; do ! vmm pull {bucket.url}/$name 2>$name; done"
+    lines_of = in_lab(tmp_path, f"export {variables}; {take}", *reach, "--cpu", LESSER_CPU[ARCH])
+    (refusal,) = lines_of("rich")
+    assert "--cpu-baseline" in refusal and (ARCH != "x86_64" or "lacks: avx2" in refusal)
+    assert "machine is version 99" in lines_of("newer")[0]
+    assert not [line for line in bucket.relay.requests if "GET" in line and "chunks/" in line]
+
+
 def count_in(store, sandbox):
     return int(store.sh(sandbox, "cat /dev/shm/count || echo 0"))
 
@@ -99,7 +117,6 @@ def test_a_paused_sandbox_goes_on_elsewhere_and_then_moves_only_its_changes(a, b
     a.shell(f"mkdir -p kept; ln -sr sandboxes/{sandbox}/paused kept/{sandbox}")
     a("rm", sandbox)
     assert a.pull(change) == change
-    print(json.dumps([whole, change]))
     assert MIB < change["moved_bytes"] <= 3 * MIB
     assert a.sh(sandbox, "md5sum noise") == b.sh(sandbox, "md5sum noise")
 
@@ -167,21 +184,3 @@ def test_snapshots_keep_their_tree_and_their_chunks_through_compaction(a, b, hos
 
     assert "--replace" in a.fails("push", "--as=level-5", "level-4", a.url)
     assert "never change" in b.fails("pull", "--as=level-5", late["url"])
-
-
-def test_a_host_with_a_lesser_cpu_refuses_before_any_chunk(bucket, tmp_path):
-    variables = " ".join(f"{name}={value}" for name, value in bucket.lab_env.items())
-    reach = ("--reach", str(bucket.relay.port))
-    make = f"vmm snapshot $(vmm create busybox) rich; vmm push rich {bucket.url}"
-    in_lab(tmp_path, f"export {variables}; {make}", *reach)
-    fields = remote_fields(bucket.get("snapshots/rich"))
-    # The machine's state starts with its version, which is 1.
-    start = b"\x01\x00\x08\x00\x00\x00\x01" + bytes(7) + b"\x00\x01"
-    newer = [(tag, value.replace(start, start[:6] + b"\x63" + start[7:])) for tag, value in fields]
-    bucket.put("snapshots/newer", remote_manifest(newer))
-    take = f"for name in rich newer; do ! vmm pull {bucket.url}/$name 2>$name; done"
-    lines_of = in_lab(tmp_path, f"export {variables}; {take}", *reach, "--cpu", LESSER_CPU[ARCH])
-    (refusal,) = lines_of("rich")
-    assert "--cpu-baseline" in refusal and (ARCH != "x86_64" or "lacks: avx2" in refusal)
-    assert "machine is version 99" in lines_of("newer")[0]
-    assert not [line for line in bucket.relay.requests if "GET" in line and "chunks/" in line]
