@@ -209,18 +209,28 @@ class Fleet:
         assert not crashes, f"a server has ended: {crashes}"
 
 
+def stock(folder, bucket):
+    """A store for each host. The images go through the bucket here, where that is fast."""
+    stores = first, second = Vmm(folder / "first"), Vmm(folder / "second")
+    subprocess.run(["cp", "-a", GUESTS / "store", first.home], check=True)
+    for image in "python", "busybox":
+        second("pull", first.text("push", image, bucket.url, env=bucket.direct_env), env=bucket.direct_env)
+    first("image", "rm", "interpreter", "devel")
+    return stores
+
+
 @contextlib.contextmanager
 def two_hosts(s3_store):
-    store = Vmm(GUESTS.resolve() / "store")
     with (
         tempfile.TemporaryDirectory(dir=os.environ.get("TMPDIR", "/var/tmp")) as name,
         Bucket(s3_store) as bucket,
         contextlib.ExitStack() as running,
     ):
-        fleet = Fleet(bucket, Path(name), store("doctor", status=None).returncode != 0)
+        stores = stock(Path(name), bucket)
+        fleet = Fleet(bucket, Path(name), stores[0]("doctor", status=None).returncode != 0)
         running.callback(fleet.balancer.shutdown)
         fleet_key = secrets.token_hex(32)
-        for host in fleet.hosts:
+        for host, store in zip(fleet.hosts, stores, strict=True):
             host.boot(store, fleet.hosts, fleet_key)
             running.callback(host.shut_down)
         for host in fleet.hosts:

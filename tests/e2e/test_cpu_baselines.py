@@ -3,6 +3,8 @@
 import pytest
 from harness import Vmm
 from own_lab import in_lab
+from serve_rig import Server
+from snapshot_tools import private_store
 
 RICH = "max,la57=off"
 POOR = f"{RICH},adx=off,clflushopt=off,clwb=off,pku=off,sse4a=off,vaes=off,erms=off,phys-bits=39"
@@ -36,6 +38,28 @@ def test_a_baseline_has_a_template_of_its_own_and_stays_with_its_snapshots(vmm, 
     assert {"x86-64-v2", "sse4_2", "aes"} <= set(about) and "avx" not in about
     assert "x86-64-v2" not in vmm.sh(small_sandbox, "cat /proc/cpuinfo")
     assert "leave out --cpu-baseline" in vmm.fails("create", "--cpu-baseline", "host", "portable")
+
+
+@pytest.mark.soak
+@pytest.mark.x86_64
+def test_pools_builds_and_the_server_take_a_baseline(vmm):
+    option, show = ["--cpu-baseline", "x86-64-v2"], "cat /proc/cpuinfo"
+    with private_store(vmm) as store:
+        store("pool", *option, "busybox")
+        assert "x86-64-v2" in store.sh(store.text("create", *option, "busybox"), show)
+        plain = store.text("create", "busybox")
+        (pool,) = store.json("pool", "ls", "--json")
+        assert (pool["cpu_baseline"], pool["claims"], pool["misses"]) == ("x86-64-v2", 1, 0)
+        store("pool", "rm", "busybox")
+
+        store("snapshot", plain, "plain")
+        offers = ["--template", "image=busybox", "--template", "old=plain"]
+        with Server(store, *option, *offers) as server:
+            assert "x86-64-v2" in store.sh(server.bob.create("image").id, show)
+            assert "x86-64-v2" not in store.sh(server.bob.create("old").id, show)
+
+        step = ["--run", "grep -q x86-64-v2 /proc/cpuinfo"]
+        store("image", "build", *option, "--from", "busybox", *step, "built")
 
 
 @pytest.mark.arm64
