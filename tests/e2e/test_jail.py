@@ -106,6 +106,12 @@ def assert_cpu_limit_works_once_delegated(user):
     inside("update", sandbox, "--cpu-limit", 0.7)
     monitor = process_of(inside.json("inspect", sandbox), "monitor")
     assert set(for_each_thread(monitor, cgroup_of)) == {scope / f"vmm-{sandbox}"}
+
+    # Outside the scope, as on another host.
+    inside("pause", sandbox)
+    assert DELEGATION_HINT in user.fails("resume", sandbox)
+    user("update", sandbox, "--cpu-limit", 0)
+    assert user.json("inspect", sandbox)["state"] == "running"
     inside("rm", sandbox)
     wait_until_all_end(user)
     scope.rmdir()

@@ -114,10 +114,9 @@ def node_with(bucket, tmp_path):
 
 @pytest.mark.parametrize(("address", "host"), [(NEAR_V4, NEAR_V4), (NEAR_V6, f"[{NEAR_V6}]")])
 def test_it_pulls_joins_and_drains(node_with, bucket, own_store, address, host):
-    own_store("push", "static", bucket.url, env=bucket.direct_env)
-    node = node_with(
-        address, "--template base=static\r\n --ceiling *.example.test", VMM_IMAGES=" static\r\n"
-    )
+    own_store("push", "--as=a/static", "static", bucket.url, env=bucket.direct_env)
+    options = "--template base=a/static\r\n --ceiling *.example.test"
+    node = node_with(address, options, VMM_IMAGES=" a/static\r\n")
     for _ in "the first pod", "the next":
         node.run("pull")
     node.serve()

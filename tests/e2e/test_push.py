@@ -4,9 +4,11 @@ import hashlib
 import random
 import signal
 import struct
+import zlib
 from itertools import pairwise
 
 import pytest
+from agent_client import join_fields, split_fields
 from harness import PATIENCE, Vmm, repeats
 from layered import (
     PAGE,
@@ -184,6 +186,8 @@ def test_what_a_bucket_lacks_is_asked_of_the_bucket(a, b, bucket, s3_server):
         )
     nested = a.json("push", "--json", "--as=one", "base", f"{bucket.url}/images")
     assert nested["moved_chunks"] == nested["total_chunks"]
+    assert [entry["name"] for entry in a.json("ls", "--json", bucket.url)] == ["base"]
+    assert a.json("gc", "--json", bucket.url)["removed_files"] == 0
 
 
 def test_random_histories_between_two_hosts_keep_every_byte(a, b):
@@ -380,6 +384,48 @@ def with_field(tag, change):
     )
 
 
+def test_a_manifest_with_other_pages_passes_for_the_same_nowhere(a, b, bucket):
+    base_on(a, 2)
+    pushed = a.push("base")
+    swap = with_field(CHUNKS, lambda table: table[36:] + table[:36])
+    bucket.put("images/base", swap(bucket.get("images/base")))
+    b.pull("base")
+    assert disk_of(b, "base") != disk_of(a, "base")
+    assert a.push("base")["digest"] == pushed["digest"]
+    b.pull("base", f"--digest={pushed['digest']}")
+    assert disk_of(b, "base") == disk_of(a, "base")
+
+
+def test_part_of_a_chunk_is_not_copied_from_a_damaged_layer(a, b):
+    disk = base_on(a, 1)
+    a.push("base")
+    disk.write({0: bytes(MIB // 2)}).publish("half")
+    a.push("half")
+    b.pull("half")
+    (layer,) = b.layers()
+    # It now holds only half of the chunk, as after a compaction, and is nobody's twin.
+    sidecar = layer.with_suffix(".chunks")
+    fields = dict(split_fields(sidecar.read_bytes()[4:]))
+    halves = struct.pack("<6I", WINDOW // 2, 2**32 - 2, 0, WINDOW // 2, 0, WINDOW // 2)
+    body = join_fields((fields | {1: struct.pack("<Q", 1), 3: halves}).items())
+    sidecar.write_bytes(struct.pack("<I", zlib.crc32(body)) + body)
+    assert b.pull("half", "--as=copy")["moved_chunks"] == 0
+    b("image", "rm", "copy")
+    b("gc")
+    layer.write_bytes(layer.read_bytes()[:-3] + b"rot")
+    assert b.pull("half", "--as=copy")["moved_chunks"] == 1
+    assert disk_of(b, "copy") == disk_of(a, "half")
+
+
+def test_damage_that_no_push_has_hashed_yet_is_not_pushed(a, bucket):
+    disk = base_on(a, 2)
+    disk.write({WINDOW: bytes(MIB)}).publish("half")
+    a.push("half")
+    (layer,), _ = layout_of(a, "base")
+    layer.with_suffix(".sum").write_bytes(bytes(4))
+    assert "fails its checksum" in a.fails("push", "base", bucket.url)
+
+
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
@@ -427,6 +473,7 @@ def test_mistakes_say_what_to_do(a, bucket):
         ("push", "--force", "base", bucket.url): "unknown option --force",
         ("push", "base", bucket.url, "--as"): "--as needs a value",
         ("push", "base", "/tmp/bucket"): "s3://",
+        ("push", "base", f"{bucket.url}/images/base"): f"give only {bucket.url})",
         ("pull", "python:3.12"): "vmm image pull",
         ("pull", f"{bucket.url}/images/nothing"): f"vmm ls {bucket.url}",
         ("pull", f"{bucket.url}/nothing"): "nothing by that name",

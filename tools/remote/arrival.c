@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "snapshot/flush.h"
+#include "tools/remote/cut.h"
+#include "tools/remote/likeness.h"
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
 #include "vmm/protocol/gateway.h"
@@ -46,10 +48,24 @@ static struct store_path reference_of(const struct arrival *arrival)
 	return store_path(remote_kind_folder(arrival->remote->kind), arrival->name);
 }
 
+/* By what its layers' sidecars say. */
+static bool has_the_pages(const struct arrival *arrival, struct remote_manifest *here)
+{
+	struct cut cut = {0};
+	struct err ignored; /* it is then not known to be the same */
+	SCOPED_FD lock = store_lock_shared(arrival->store, &ignored);
+	bool is_known = lock >= 0 &&
+			!cut_open(&cut, arrival->store, &here->manifest.content, &ignored) &&
+			!cut_describe(&cut, here, &ignored);
+
+	cut_close(&cut);
+	return is_known && remotes_are_alike(here, arrival->remote);
+}
+
 int arrival_check(const struct arrival *arrival, struct err *err)
 {
 	const struct remote_manifest *remote = arrival->remote;
-	SCOPED_MANIFEST here = {0};
+	SCOPED_REMOTE_MANIFEST here = {.kind = remote->kind};
 
 	if (remote->kind == REMOTE_SANDBOX)
 		return check_sandbox(arrival, err);
@@ -58,9 +74,18 @@ int arrival_check(const struct arrival *arrival, struct err *err)
 
 	if (rc)
 		return rc;
-	if (!store_load(arrival->store, reference_of(arrival).text, &here, err) &&
-	    manifests_are_copies(&here, &remote->manifest))
-		return 1;
+	if (!store_load(arrival->store, reference_of(arrival).text, &here.manifest, err) &&
+	    manifests_are_copies(&here.manifest, &remote->manifest)) {
+		bool is_snapshot = remote->kind == REMOTE_SNAPSHOT;
+
+		if ((is_snapshot && !arrival->is_pinned) || has_the_pages(arrival, &here))
+			return 1;
+		if (is_snapshot)
+			return err_set(err, EEXIST,
+				       "a snapshot named %s is here, and may differ from that push "
+				       "(remove it, or pick another name with --as)",
+				       arrival->name);
+	}
 	return store_check_new_name(arrival->store, arrival->name, remote->kind == REMOTE_IMAGE,
 				    err);
 }

@@ -8,6 +8,7 @@ struct arrival {
 	struct remote_manifest *remote;
 	const char *name; /* for a sandbox, NULL keeps its own */
 	unsigned waived;  /* for a sandbox */
+	bool is_pinned;   /* by a digest */
 };
 
 /* Before any chunk moves. Returns 1 if this very image or snapshot is here already. */

@@ -30,6 +30,7 @@ struct assembly {
 MUST_CHECK int assembly_plan(struct assembly *assembly, struct err *err);
 /* Fills and flushes the new layers, from an earlier try, from this host or from the bucket. */
 MUST_CHECK int assembly_fill(struct assembly *assembly, struct err *err);
-/* Moves them into the store, with their checksums. Needs its lock, until a reference leads to `content`. */
+/* Moves them into the store, with their checksums. Needs its lock, until a reference leads to
+ * `content`. */
 MUST_CHECK int assembly_deliver(struct assembly *assembly, struct err *err);
 void assembly_free(struct assembly *assembly);

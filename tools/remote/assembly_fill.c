@@ -1,9 +1,11 @@
 /* Finding the pages of a pull's new layers. */
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "snapshot/layer.h"
 #include "tools/remote/assembly.h"
 #include "tools/remote/parallel.h"
 #include "vmm/base/fd.h"
@@ -13,6 +15,12 @@ struct work {
 	struct assembly *assembly;
 	struct places wanted, held;
 	uint64_t staged_bytes; /* left by an earlier try */
+	pthread_mutex_t verifying;
+	enum {
+		UNVERIFIED,
+		SOUND,
+		DAMAGED
+	} verdict[MOST_HOLDINGS];
 };
 
 static int cannot_write(const struct assembly *assembly, int code, struct err *err)
@@ -80,7 +88,31 @@ static bool is_staged(const struct work *work, uint32_t index, uint8_t *pages,
 	       mask_count(got) == chunk->pages && chunk_matches(chunk, pages);
 }
 
-static bool is_held(const struct work *work, uint32_t index, uint8_t *pages, struct page_mask *got)
+/* Part of a chunk cannot be checked against its hash, so its layers' checksums must do. */
+static bool are_sources_sound(struct work *work, uint32_t chunk)
+{
+	const struct holdings *holdings = &work->assembly->holdings;
+	struct err ignored; /* the chunk is downloaded */
+	bool are_sound = true;
+
+	pthread_mutex_lock(&work->verifying);
+	for (size_t i = work->held.start[chunk]; are_sound && i < work->held.start[chunk + 1];
+	     i++) {
+		uint32_t source = work->held.place[i].file;
+
+		if (work->verdict[source] == UNVERIFIED)
+			work->verdict[source] = layer_verify_open(work->assembly->staging->store,
+								  holdings->layer[source],
+								  holdings->fd[source], &ignored)
+							? DAMAGED
+							: SOUND;
+		are_sound = work->verdict[source] == SOUND;
+	}
+	pthread_mutex_unlock(&work->verifying);
+	return are_sound;
+}
+
+static bool is_held(struct work *work, uint32_t index, uint8_t *pages, struct page_mask *got)
 {
 	const struct assembly *assembly = work->assembly;
 	const struct chunk *chunk = &assembly->remote->chunks.chunk[index];
@@ -88,7 +120,8 @@ static bool is_held(const struct work *work, uint32_t index, uint8_t *pages, str
 	*got = (struct page_mask){0};
 	return !places_read(&work->held, index, assembly->holdings.fd, pages, got) &&
 	       mask_covers(got, &assembly->missing[index]) &&
-	       (mask_count(got) < chunk->pages || chunk_matches(chunk, pages));
+	       (mask_count(got) < chunk->pages ? are_sources_sound(work, index)
+					       : chunk_matches(chunk, pages));
 }
 
 static int download(struct transfer *transfer, const struct chunk *chunk, uint8_t *pages,
@@ -106,7 +139,7 @@ static int download(struct transfer *transfer, const struct chunk *chunk, uint8_
 
 static int fill_one(void *context, size_t number, struct err *err)
 {
-	const struct work *work = context;
+	struct work *work = context;
 	struct assembly *assembly = work->assembly;
 	uint32_t index = (uint32_t)number;
 	const struct chunk *chunk = &assembly->remote->chunks.chunk[index];
@@ -159,7 +192,7 @@ static int fill_all(struct work *work, struct err *err)
 int assembly_fill(struct assembly *assembly, struct err *err)
 {
 	const struct remote_manifest *remote = assembly->remote;
-	struct work work = {.assembly = assembly};
+	struct work work = {.assembly = assembly, .verifying = PTHREAD_MUTEX_INITIALIZER};
 	int rc = places_init(&work.wanted, remote->chunk_map, remote->manifest.content.layer_count,
 			     remote->chunks.count);
 

@@ -109,6 +109,8 @@ static int visit_manifest(void *context, const char *key, const struct s3_stamp 
 {
 	struct update *update = context;
 
+	if (remote_key_is_nested(key))
+		return keep_marker(update, update->err);
 	update->census->manifests++;
 	if (!was_read(update->census, key, stamp))
 		text_copy(update->queue[update->queued++], sizeof(update->queue[0]), key);

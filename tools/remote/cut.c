@@ -48,7 +48,7 @@ int cut_open(struct cut *cut, struct store *store, const struct content *content
 	for (size_t i = 0; !rc && i < content->layer_count; i++) {
 		SCOPED_SIDECAR sidecar;
 
-		cut->has_sidecar[i] = sidecar_read(store, content->layer[i], &sidecar);
+		sidecar_read(store, content->layer[i], &sidecar);
 		cut->origin[i] = sidecar.origin;
 		chunk_map_copy(&cut->map[i], &sidecar.map, 0, content->layer[i].pages);
 		chunk_map_move(&cut->map[i], &sidecar.chunks, &cut->chunks);
@@ -247,16 +247,16 @@ static int note_results(const struct work *work, size_t layer, struct err *err)
 		return lock;
 	sidecar_write(cut->store, cut->view.content.layer[layer].id, cut->origin[layer],
 		      &cut->chunks, old);
-	cut->has_sidecar[layer] = true;
 	return 0;
 }
 
 /* Or a chunk's hash would vouch for damage. */
-static int verify_if_new(void *context, size_t layer, struct err *err)
+static int verify_if_hashed(void *context, size_t layer, struct err *err)
 {
-	const struct cut *cut = context;
+	const struct work *work = context;
+	const struct cut *cut = work->cut;
 
-	return cut->has_sidecar[layer]
+	return work->first_run[layer] == work->first_run[layer + 1]
 		       ? 0
 		       : layer_verify_open(cut->store, cut->view.content.layer[layer],
 					   cut->view.fd[layer], err);
@@ -276,7 +276,7 @@ int cut_layers(struct cut *cut, const struct chunk_table *lost, struct transfer 
 
 	int rc = !usage || work.runs.failed || work.jobs.failed
 			 ? out_of_memory(err)
-			 : parallel_each(layers, threads, verify_if_new, cut, err);
+			 : parallel_each(layers, threads, verify_if_hashed, &work, err);
 
 	transfer_begin(transfer, "hashing", work.pages);
 	if (!rc)

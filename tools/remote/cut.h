@@ -17,7 +17,6 @@ struct cut {
 	struct view view;
 	struct chunk_table chunks;
 	uint64_t origin[CONTENT_MAX_LAYERS];
-	bool has_sidecar[CONTENT_MAX_LAYERS];
 	struct extent_map live[CONTENT_MAX_LAYERS], map[CONTENT_MAX_LAYERS];
 };
 

@@ -129,7 +129,7 @@ static int pull_url(struct pull *pull, const char *url, struct err *err)
 	bool is_sandbox = pull->url.kind == REMOTE_SANDBOX;
 	const struct arrival arrival = {&pull->store, &pull->stored.remote,
 					pull->as || is_sandbox ? pull->as : pull->url.name,
-					pull->waived};
+					pull->waived, pull->digest != NULL};
 
 	if ((rc = bring(pull, &arrival, err)) ||
 	    (rc = transfer_report(&pull->transfer, pull->key.text, &pull->stored,

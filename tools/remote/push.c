@@ -1,5 +1,6 @@
 #include "tools/remote/push.h"
 
+#include "tools/remote/likeness.h"
 #include "tools/remote/options.h"
 #include "tools/remote/send.h"
 #include "tools/remote/subject.h"
@@ -34,19 +35,6 @@ struct push {
 	struct stored_manifest ours, theirs; /* the second has no bytes unless the name is taken */
 };
 
-static bool have_same_pages(const struct remote_manifest *a, const struct remote_manifest *b)
-{
-	const struct content *one = &a->manifest.content, *other = &b->manifest.content;
-	bool same = one->layer_count == other->layer_count && a->chunks.count == b->chunks.count &&
-		    extents_equal(&one->map[SPACE_DISK], &other->map[SPACE_DISK]);
-
-	for (uint32_t i = 0; same && i < a->chunks.count; i++)
-		same = chunk_table_find(&b->chunks, &a->chunks.chunk[i]) == i;
-	for (size_t i = 0; same && i < one->layer_count; i++)
-		same = extents_equal(&a->chunk_map[i], &b->chunk_map[i]);
-	return same;
-}
-
 static bool is_the_same(const struct remote_manifest *a, const struct remote_manifest *b)
 {
 	if (a->kind != b->kind)
@@ -54,9 +42,7 @@ static bool is_the_same(const struct remote_manifest *a, const struct remote_man
 	if (a->kind == REMOTE_SANDBOX)
 		return !strcmp(a->record.id, b->record.id);
 	return manifests_are_copies(&a->manifest, &b->manifest) ||
-	       (a->kind == REMOTE_IMAGE &&
-		slices_equal(buf_slice(&a->manifest.config), buf_slice(&b->manifest.config)) &&
-		have_same_pages(a, b));
+	       (a->kind == REMOTE_IMAGE && remotes_are_alike(a, b));
 }
 
 static int check_name_is_ours(struct push *push, struct err *err)
@@ -80,7 +66,8 @@ static int check_name_is_ours(struct push *push, struct err *err)
 static bool theirs_will_do(const struct push *push)
 {
 	const struct chunk_table *needed = &push->theirs.remote.chunks;
-	bool will_do = push->theirs.bytes && push->ours.remote.kind != REMOTE_SANDBOX;
+	bool will_do = push->theirs.bytes && push->ours.remote.kind != REMOTE_SANDBOX &&
+		       remotes_are_alike(&push->ours.remote, &push->theirs.remote);
 
 	for (uint32_t i = 0; will_do && push->verifies && i < needed->count; i++)
 		will_do = chunk_table_find(&push->ours.remote.chunks, &needed->chunk[i]) !=
@@ -150,6 +137,19 @@ static int try_to_push(struct push *push, struct err *err)
 	return !push->verifies && theirs_will_do(push) ? 0 : deliver(push, err);
 }
 
+/* A pull's URL has the key too, and a push's is easily given the same. */
+static int check_place(const struct push *push, struct err *err)
+{
+	const char *url = s3_url(push->transfer.bucket);
+	size_t len = strlen(url), key_len = strlen(push->key.text);
+
+	if (len <= key_len || url[len - key_len - 1] != '/' ||
+	    strcmp(url + len - key_len, push->key.text) != 0)
+		return 0;
+	return err_set(err, EINVAL, "a push adds %s to the URL itself (give only %.*s)",
+		       push->key.text, (int)(len - key_len - 1), url);
+}
+
 static int push_subject(struct push *push, const char *subject, struct err *err)
 {
 	struct remote_manifest *remote = &push->ours.remote;
@@ -160,6 +160,8 @@ static int push_subject(struct push *push, const char *subject, struct err *err)
 	if (rc || (rc = store_check_name(remote_kind_name(remote->kind), name, err)))
 		return rc;
 	push->key = remote_key(remote->kind, name);
+	if ((rc = check_place(push, err)))
+		return rc;
 	/* The last is for a name that another push has taken meanwhile. */
 	for (int round = 0;
 	     !round || (round < MOST_ROUNDS && (rc == -EAGAIN || rc == -ETIME || rc == -ESTALE));

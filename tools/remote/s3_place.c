@@ -9,7 +9,6 @@
 #define SCHEME "s3://"
 #define WORD "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 #define HOST_LABEL "abcdefghijklmnopqrstuvwxyz0123456789-"
-#define IMAGES "images/"
 #define HIDDEN_SLASH '!' /* in no name of ours */
 
 static bool has_only(const char *text, const char *allowed)
@@ -149,14 +148,10 @@ static void encode(struct buf *url, const char *text, bool keeps_slashes)
 	}
 }
 
-/*
- * Whether a slash at `at` is stored as HIDDEN_SLASH. Some stores tidy a/../b or a//b into another
- * key, or cannot hold both the image a and the image a/b.
- */
+/* Whether a slash at `at` is stored as HIDDEN_SLASH. Some stores tidy a/../b into another key. */
 static bool hides_slash(const char *key, size_t at)
 {
-	return (at >= strlen(IMAGES) && !strncmp(key, IMAGES, strlen(IMAGES))) ||
-	       starts_oddly(key + at + 1);
+	return starts_oddly(key + at + 1);
 }
 
 static void add_key(const struct s3_place *place, const char *key, bool is_whole, bool is_path,

@@ -3,6 +3,7 @@
 #include "vmm/base/fd.h"
 #include "vmm/base/text.h"
 #include "vmm/client/checkpoint.h"
+#include "vmm/client/limits.h"
 
 /* The id of the manifest that has its present state. */
 static int capture(struct sandbox *sandbox, uint64_t *id, struct err *err)
@@ -26,13 +27,15 @@ static int load_sandbox(struct sandbox *sandbox, struct remote_manifest *remote,
 {
 	struct store *store = &sandbox->client->store;
 	struct sandbox_info info;
+	struct usage usage;
 	uint64_t id;
-	int rc = sandbox_describe(sandbox, &info, err);
+	int rc = sandbox_stats(sandbox, &info, &usage, err);
 
 	/* The record is read last, so that its disk is no smaller than the checkpoint's. */
 	if (rc || (rc = capture(sandbox, &id, err)) ||
 	    (rc = sandbox_record_read(store, sandbox->id, &remote->record, err)))
 		return rc;
+	remote->record.counters = info.record.counters; /* a keeper saves them only now and then */
 	remote->record.policy.waived = 0;
 	remote->record.policy.leased = false;
 	return store_load(store, store_id_path("manifests", id, "").text, &remote->manifest, err);

@@ -57,6 +57,9 @@ struct catalog {
 
 static int print_entry(void *context, const char *key, const struct s3_stamp *stamp)
 {
+	if (remote_key_is_nested(key))
+		return 0;
+
 	struct catalog *catalog = context;
 	const char *kind = remote_kind_name(catalog->kind);
 	bool is_first = !catalog->count++;

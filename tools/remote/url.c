@@ -43,3 +43,8 @@ struct store_path remote_key(enum remote_kind kind, const char *name)
 {
 	return store_path(remote_kind_folder(kind), name);
 }
+
+bool remote_key_is_nested(const char *key)
+{
+	return strchr(key, '/') != strrchr(key, '/');
+}

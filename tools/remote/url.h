@@ -12,3 +12,5 @@ struct remote_url {
 MUST_CHECK int remote_url_parse(const char *text, struct remote_url *url, struct err *err);
 /* Its manifest's key. */
 struct store_path remote_key(enum remote_kind kind, const char *name);
+/* Whether a key in a kind's folder belongs to another prefix, which lies inside this one. */
+bool remote_key_is_nested(const char *key);

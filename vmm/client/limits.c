@@ -32,6 +32,22 @@ static int limit_cpu(struct sandbox *sandbox, const struct sandbox_info *info, u
 	return rc;
 }
 
+/* One that does not run may be on a host that has no cgroups for it, and could then never start. */
+static int lift_stored_cpu_limit(struct sandbox *sandbox, struct err *err)
+{
+	const struct store *store = &sandbox->client->store;
+	struct sandbox_record record;
+	SCOPED_FD lock = -1;
+
+	if (sandbox_dir_probe(store, sandbox->id, &lock) != SANDBOX_IS_PAUSED)
+		return 0;
+
+	int rc = sandbox_record_read(store, sandbox->id, &record, err);
+
+	record.policy.millicpus = 0;
+	return rc ? rc : sandbox_record_update(store, &record, err);
+}
+
 static void put_change(struct buf *request, uint16_t tag, uint64_t value, uint64_t *in_policy)
 {
 	if (value == LIMIT_UNCHANGED)
@@ -63,6 +79,10 @@ int sandbox_update(struct sandbox *sandbox, const struct limit_changes *changes,
 	if ((rc = policy_check(policy, info.record.memory, err)) ||
 	    (changes->disk != LIMIT_UNCHANGED &&
 	     (rc = check_disk_growth(&info.record, changes->disk, err))))
+		return rc;
+
+	if (!changes->millicpus && sandbox->client->keeper_main &&
+	    (rc = lift_stored_cpu_limit(sandbox, err)))
 		return rc;
 
 	/* While this is open the sandbox is not idle, so its monitor stays the same one. */
