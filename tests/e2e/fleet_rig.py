@@ -214,7 +214,11 @@ def stock(folder, bucket):
     stores = first, second = Vmm(folder / "first"), Vmm(folder / "second")
     subprocess.run(["cp", "-a", GUESTS / "store", first.home], check=True)
     for image in "python", "busybox":
-        second("pull", first.text("push", image, bucket.url, env=bucket.direct_env), env=bucket.direct_env)
+        second(
+            "pull",
+            first.text("push", image, bucket.url, env=bucket.direct_env),
+            env=bucket.direct_env,
+        )
     first("image", "rm", "interpreter", "devel")
     return stores
 

@@ -2,9 +2,10 @@
 
 import signal
 import subprocess
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from harness import repeats, wait_until
@@ -180,9 +181,57 @@ def test_sigterm_hands_sandboxes_over_and_their_next_call_wakes_them(fleet):
     assert a.stop() == 0, a.log()
     assert a.states() == {}
     assert len(fleet.bucket.list("hosts/")) == 1
+    b.relay.answer("GET ", f"sandboxes/{box.id}", status=403)
+    b.reach(box).rpc(*STAT, status=503)
     b.reach(box).rpc(*STAT)
     assert recall(b, box) == "kept"
     assert abs(end_of(b, box) - ends) < timedelta(seconds=200)
+
+
+@pytest.mark.soak
+def test_a_sandbox_that_a_drain_has_paused_answers_as_one_that_runs(fleet):
+    a, b = fleet.hosts
+    connected, refreshed, given_rules, dead = (a.alice.create(timeout=2000) for _ in range(4))
+    ends = end_of(a, connected)
+    a.vmm("rm", dead.id)
+    assert a.stop() == 0, a.log()
+    b.alice("POST", f"{connected.path}/connect", {"timeout": 5}, status=201)
+    b.alice("POST", f"{refreshed.path}/refreshes", {"duration": 5}, status=204)
+    b.alice("PUT", f"{given_rules.path}/network", {"allowOut": ["a.example.test"]}, status=204)
+    assert list(b.states().values()) == ["running"] * 3
+    for box in connected, refreshed, given_rules:
+        assert abs(end_of(b, box) - ends) < timedelta(seconds=200)
+    b.alice("GET", dead.path, status=404)
+
+
+@pytest.mark.soak
+def test_a_sandbox_that_fails_to_resume_outlasts_the_timeout_that_it_was_given(fleet):
+    a, b = fleet.hosts
+    box = a.alice.create()
+    remember(a, box, "kept")
+    pause(a, box)
+    # Once the pull is under way, the keeper will find no lease to run under.
+    trap = a.relay.hold("GET ", f"sandboxes/{box.id}")
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(a.alice.request, "POST", f"{box.path}/connect", {"timeout": 1})
+        trap.wait()
+        a.run("sh", "-c", 'cd "$VMM_HOME"; mkdir lease.new; rm lease')
+        trap.release()
+    a.run("sh", "-c", 'rmdir "$VMM_HOME/lease.new"')
+    assert "lease" in reply.result().body.decode()
+    eventually(lambda: not a.states(), "it hibernates again")
+    eventually(lambda: end_of(b, box) < datetime.now(UTC) - timedelta(seconds=5), "that has passed")
+    a.restart()
+    connect(b, box)
+    assert recall(b, box) == "kept"
+
+
+def test_a_pause_keeps_what_a_drain_has_paused(bare):
+    server, sandbox_id = bare.start(), bare.add(hasEnded=False)["sandboxID"]
+    for status in 204, 409:
+        server.alice("POST", f"/sandboxes/{sandbox_id}/pause", status=status)
+        assert server.alice("GET", f"/sandboxes/{sandbox_id}")["state"] == "paused"
+    assert bare.read(f"deeds/{sandbox_id}")["record"]["endsNs"] < time.time_ns()
 
 
 @pytest.mark.soak

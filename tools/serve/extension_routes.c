@@ -24,7 +24,7 @@ int extension_wake(struct exchange *exchange)
 	struct hosted *sandbox = exchange->sandbox;
 	struct err err;
 
-	if (!sandbox->is_paused || !sandbox->auto_resume)
+	if (!sandbox->is_paused || !hosted_wakes_on_traffic(sandbox))
 		return 0;
 
 	SCOPED_FD connection = hosted_dial(sandbox, &err);

@@ -10,7 +10,6 @@
 #include "tools/serve/thread.h"
 #include "vmm/base/text.h"
 
-#define FOLDER "sandboxes"
 /* How long a paused sandbox may run once a command of vmm's has resumed it. */
 #define VISIT_NS (300 * NS_PER_S)
 
@@ -63,7 +62,7 @@ static void read_times(struct hosted *sandbox, const json_t *record)
 
 void hosted_remove_record(const struct hosted *sandbox)
 {
-	record_remove(sandbox->server, FOLDER, sandbox->id);
+	record_remove(sandbox->server, HOSTED_FOLDER, sandbox->id);
 }
 
 static int has_left(const struct hosted *sandbox, struct err *err)
@@ -83,7 +82,8 @@ int hosted_amend(struct hosted *sandbox, json_t *changes, struct err *err)
 		return has_left(sandbox, err);
 
 	/* What is paused outlives the host's boot. */
-	int rc = record_save(sandbox->server, FOLDER, sandbox->id, record, sandbox->is_paused, err);
+	int rc = record_save(sandbox->server, HOSTED_FOLDER, sandbox->id, record,
+			     sandbox->is_paused, err);
 
 	if (rc)
 		return rc;
@@ -177,6 +177,9 @@ static int add(struct server *server, const char *id, json_t *record, struct hos
 
 static int take_record(struct server *server, const char *id, json_t *record, struct err *err)
 {
+	if (fleet_was_arriving(server, record))
+		return fleet_undo_arrival(server, id, err);
+
 	struct hosted *sandbox;
 	int rc = add(server, id, record, &sandbox, err);
 
@@ -187,13 +190,13 @@ static int take_record(struct server *server, const char *id, json_t *record, st
 	if (rc != -ENOENT)
 		return rc;
 	fleet_note_loss(server, id);
-	record_remove(server, FOLDER, id);
+	record_remove(server, HOSTED_FOLDER, id);
 	return 0;
 }
 
 int hosted_load_all(struct server *server, struct err *err)
 {
-	return records_load(server, FOLDER, take_record, err);
+	return records_load(server, HOSTED_FOLDER, take_record, err);
 }
 
 int hosted_adopt(struct server *server, const char *id, json_t *record, struct hosted **sandbox,
@@ -207,10 +210,10 @@ int hosted_adopt(struct server *server, const char *id, json_t *record, struct h
 		json_object_set_new(record, tokens[i], json_string(token));
 	}
 
-	int rc = record_save(server, FOLDER, id, record, false, err);
+	int rc = record_save(server, HOSTED_FOLDER, id, record, false, err);
 
 	if (!rc && (rc = add(server, id, record, sandbox, err)))
-		record_remove(server, FOLDER, id);
+		record_remove(server, HOSTED_FOLDER, id);
 	return rc;
 }
 
@@ -334,13 +337,17 @@ uint64_t hosted_paused_manifest(const struct hosted *sandbox)
 				  sandbox_file(sandbox->id, SANDBOX_PAUSED).text);
 }
 
-bool hosted_wakes_on_traffic(struct hosted *sandbox)
+bool hosted_is_interrupted(struct hosted *sandbox)
 {
 	json_auto_t *record = hosted_record(sandbox);
 
-	return sandbox->auto_resume ||
-	       (sandbox->server->bucket && !flag_member(record, "hasEnded") &&
-		!flag_member(record, "hasLostWork") && clock_ns(CLOCK_REALTIME) < sandbox->ends_ns);
+	return sandbox->server->bucket && !flag_member(record, "hasEnded") &&
+	       !flag_member(record, "hasLostWork") && clock_ns(CLOCK_REALTIME) < sandbox->ends_ns;
+}
+
+bool hosted_wakes_on_traffic(struct hosted *sandbox)
+{
+	return sandbox->auto_resume || hosted_is_interrupted(sandbox);
 }
 
 void hosted_note_state(struct hosted *sandbox)

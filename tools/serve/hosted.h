@@ -7,6 +7,7 @@
 #include "tools/serve/tenant.h"
 
 #define TOKEN_BYTES 41
+#define HOSTED_FOLDER "sandboxes"
 
 struct hosted {
 	/* These never change. */
@@ -103,7 +104,9 @@ bool hosted_is_token(const char *shown, const char *token);
 struct sandbox hosted_handle(struct hosted *sandbox);
 /* The id of the manifest that it would resume from; 0 unless it is paused. */
 uint64_t hosted_paused_manifest(const struct hosted *sandbox);
-/* Whether a call resumes it: it asked for that, or the fleet has paused it before its time. */
+/* Whether its owner takes it to be running, so that a pause would be the fleet's own doing. */
+bool hosted_is_interrupted(struct hosted *sandbox);
+/* Whether a call resumes it: it asked for that, or was only interrupted. */
 bool hosted_wakes_on_traffic(struct hosted *sandbox);
 /* Sets `is_paused` by that. Hold `turn`. */
 void hosted_note_state(struct hosted *sandbox);

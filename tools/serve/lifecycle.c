@@ -45,14 +45,6 @@ static uint64_t seconds_left(const struct hosted *sandbox)
 	return (ends_ns - min_u64(ends_ns, after_seconds(0))) / NS_PER_S;
 }
 
-static int save_end(struct hosted *sandbox, uint64_t ends_ns, struct err *err)
-{
-	return hosted_amend(sandbox,
-			    json_pack("{s:o, s:b, s:b}", "endsNs", json_count(ends_ns), "hasEnded",
-				      false, "hasLostWork", false),
-			    err);
-}
-
 /* On failure the sandbox is removed. */
 static int take_up(struct server *server, struct reservation *room, struct slice id, json_t *record,
 		   struct hosted **sandbox, struct err *err)
@@ -166,12 +158,23 @@ static int set_timeout(struct hosted *sandbox, uint64_t seconds, struct err *err
 	int rc = arm_keeper(sandbox, seconds, err);
 
 	sandbox->spared_until_ns = 0;
-	return rc ? rc : save_end(sandbox, after_seconds(seconds), err);
+	if (rc)
+		return rc;
+	return hosted_amend(sandbox,
+			    json_pack("{s:o, s:b, s:b}", "endsNs",
+				      json_count(after_seconds(seconds)), "hasEnded", false,
+				      "hasLostWork", false),
+			    err);
 }
 
 int lifecycle_set_timeout(struct hosted *sandbox, uint64_t seconds, enum timeout_change change,
 			  struct err *err)
 {
+	int rc = lifecycle_continue(sandbox, err);
+
+	if (rc)
+		return rc;
+
 	SCOPED_LOCK(&sandbox->turn);
 
 	if (change == TIMEOUT_LENGTHEN && !sandbox->is_paused &&
@@ -193,15 +196,29 @@ int lifecycle_resume(struct hosted *sandbox, uint64_t seconds, struct err *err)
 	hosted_note_state(sandbox);
 	if (!sandbox->is_paused)
 		return 0;
+	if (hosted_is_interrupted(sandbox))
+		seconds = max_u64(seconds, seconds_left(sandbox) + 1);
 	words_add(&arguments, "resume");
 	words_add(&arguments, "%s", sandbox->id);
-	/* The new end first, or a server that died in between would find its time up. */
+	/*
+	 * The new end first, or a server that died in between would find its time up. Only that, so
+	 * that one which fails to resume is kept as it was.
+	 */
 	if ((rc = capacity_reserve(sandbox->server, sandbox->tenant, &room, err)) ||
-	    (rc = save_end(sandbox, after_seconds(seconds), err)) ||
+	    (rc = hosted_amend(sandbox,
+			       json_pack("{s:o}", "endsNs", json_count(after_seconds(seconds))),
+			       err)) ||
 	    (rc = run_with_secrets(sandbox, &arguments, NULL, err)))
 		return rc;
 	capacity_settle(&room, sandbox);
 	return (rc = set_timeout(sandbox, seconds, err)) ? rc : 1;
+}
+
+int lifecycle_continue(struct hosted *sandbox, struct err *err)
+{
+	int rc = hosted_is_interrupted(sandbox) ? lifecycle_resume(sandbox, 0, err) : 0;
+
+	return rc < 0 ? rc : 0;
 }
 
 static int pause_keeper(struct hosted *sandbox, struct err *err)
@@ -315,9 +332,8 @@ static int resume_on_traffic(struct hosted *sandbox, struct err *err)
 	json_auto_t *record = hosted_record(sandbox);
 	uint64_t seconds = max_u64(count_member(record, "timeout", 0), MIN_AUTO_RESUME_SECONDS);
 
-	/* After an interruption it has the rest of its time. */
 	if (!sandbox->auto_resume)
-		seconds = seconds_left(sandbox) + 1;
+		return lifecycle_continue(sandbox, err);
 	return lifecycle_resume(
 		sandbox, min_u64(seconds, sandbox->tenant->quota[QUOTA_TIMEOUT] / 1000), err);
 }

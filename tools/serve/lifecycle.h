@@ -31,8 +31,10 @@ enum timeout_change {
 /* From now. -EHOSTDOWN if it is paused. */
 MUST_CHECK int lifecycle_set_timeout(struct hosted *sandbox, uint64_t seconds,
 				     enum timeout_change change, struct err *err);
-/* Resumes it for `seconds` and returns 1, or returns 0 if it runs. */
+/* Resumes it for at least `seconds` and returns 1, or returns 0 if it runs. */
 MUST_CHECK int lifecycle_resume(struct hosted *sandbox, uint64_t seconds, struct err *err);
+/* Resumes one that the fleet has interrupted, for the rest of its time. */
+MUST_CHECK int lifecycle_continue(struct hosted *sandbox, struct err *err);
 /* -EEXIST if it is paused already. */
 MUST_CHECK int lifecycle_pause(struct hosted *sandbox, struct err *err);
 /* Pauses it, if it runs, and leaves it the rest of its time. Hold `turn`. */

@@ -1,6 +1,7 @@
 /* E2B's route for replacing a sandbox's network rules. */
 #include "tools/serve/egress.h"
 #include "tools/serve/egress_change.h"
+#include "tools/serve/lifecycle.h"
 #include "tools/serve/router.h"
 #include "tools/serve/shape.h"
 
@@ -29,7 +30,8 @@ static int put_network(struct exchange *exchange)
 	if (egress_check(exchange, request))
 		return -ECANCELED;
 
-	int rc = egress_replace(exchange->sandbox, request, &err);
+	int rc = lifecycle_continue(exchange->sandbox, &err)
+			 ?: egress_replace(exchange->sandbox, request, &err);
 
 	if (!rc)
 		return reply_empty(exchange, 204);

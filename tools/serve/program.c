@@ -196,16 +196,11 @@ int program_explain(struct slice errors, int status, struct err *err)
 		       (const char *)line.data + prefix);
 }
 
-int program_run(const struct server *server, const struct word_list *arguments,
-		const struct word_list *env, struct buf *out, struct err *err)
+static int finish(struct program program, struct buf *out, struct err *err)
 {
 	SCOPED_BUF dropped = {0};
 	SCOPED_BUF errors = {0};
-	struct program program;
-	int rc = program_start(server, arguments, env, &program, err);
 
-	if (rc)
-		return rc;
 	out = out ? out : &dropped;
 	while (program.out >= 0 || program.errors >= 0) {
 		struct pollfd pipes[] = {{program.out, POLLIN, 0}, {program.errors, POLLIN, 0}};
@@ -222,4 +217,21 @@ int program_run(const struct server *server, const struct word_list *arguments,
 	if (out->failed)
 		return err_set(err, EFBIG, "the result is too large");
 	return status ? program_explain(buf_slice(&errors), status, err) : 0;
+}
+
+int program_run(const struct server *server, const struct word_list *arguments,
+		const struct word_list *env, struct buf *out, struct err *err)
+{
+	struct program program;
+
+	return program_start(server, arguments, env, &program, err) ?: finish(program, out, err);
+}
+
+int program_run_tied(const struct server *server, const struct word_list *arguments,
+		     struct buf *out, struct err *err)
+{
+	struct program program;
+
+	return program_start_tied(server, arguments, NULL, &program, err)
+		       ?: finish(program, out, err);
 }

@@ -42,3 +42,6 @@ int program_explain(struct slice errors, int status, struct err *err);
  */
 MUST_CHECK int program_run(const struct server *server, const struct word_list *arguments,
 			   const struct word_list *env, struct buf *out, struct err *err);
+/* The same, for one that must not outlive the server. */
+MUST_CHECK int program_run_tied(const struct server *server, const struct word_list *arguments,
+				struct buf *out, struct err *err);

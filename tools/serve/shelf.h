@@ -10,6 +10,7 @@
 
 #include <sys/queue.h>
 
+#include "tools/serve/fleet/turn.h"
 #include "tools/serve/tenant.h"
 #include "tools/serve/thread.h"
 #include "vmm/client/sandbox.h"
@@ -30,13 +31,6 @@ enum version_state {
 
 /* As the API spells them. */
 extern const char *const version_state_names[];
-
-/* Lets one thread at a time go to the bucket; see fleet/mirror.h. */
-struct turn {
-	pthread_mutex_t lock;
-	uint64_t failed_ns;
-	char *failure;
-};
 
 struct version {
 	/* These never change. */

@@ -6,7 +6,9 @@
 #include "tools/serve/fleet/fleet.h"
 #include "tools/serve/fleet/lease.h"
 #include "tools/serve/fleet/transfer.h"
+#include "tools/serve/records.h"
 #include "tools/serve/shape.h"
+#include "vmm/base/text.h"
 #include "vmm/client/lease.h"
 
 static _Atomic unsigned arrivals;
@@ -39,20 +41,36 @@ static int bring(struct hosted *sandbox, struct err *err)
 	return hosted_amend(sandbox, json_pack("{s:s}", "pushedManifest", manifest), err);
 }
 
+/* A deed has no `pushedManifest`, and `bring` adds it last. */
+bool fleet_was_arriving(const struct server *server, const json_t *record)
+{
+	return server->bucket && text_member(record, "pushed") &&
+	       !json_object_get(record, "pushedManifest");
+}
+
+int fleet_undo_arrival(struct server *server, const char *id, struct err *err)
+{
+	struct sandbox handle = {.client = &server->client, .connection = -1};
+
+	if (text_copy(handle.id, sizeof(handle.id), id))
+		return err_set(err, EINVAL, "it names no sandbox");
+
+	int rc = sandbox_remove(&handle, err) ?: parting_note(server, id, PARTING_WHOLE, err);
+
+	if (!rc)
+		record_remove(server, HOSTED_FOLDER, id);
+	return rc;
+}
+
 static void undo(struct hosted *sandbox)
 {
-	struct sandbox handle = hosted_handle(sandbox);
 	struct err err;
 
 	hosted_withdraw(sandbox, ANY_USERS);
-	if (sandbox_remove(&handle, &err) ||
-	    parting_note(sandbox->server, sandbox->id, false, &err)) {
+	if (fleet_undo_arrival(sandbox->server, sandbox->id, &err))
 		err_report(&err);
-		return;
-	}
-	hosted_remove_record(sandbox);
-	ignore_failure(
-		parting_settle(sandbox->server, sandbox->id, &err)); /* the note stays for later */
+	else /* After a failure the note stays for later. */
+		ignore_failure(parting_settle(sandbox->server, sandbox->id, &err));
 }
 
 static int take(struct deed *deed, bool will_run, struct hosted **sandbox, struct err *err)

@@ -33,8 +33,15 @@ bool custody_is_unsettled(struct hosted *sandbox);
 MUST_CHECK int custody_hand_over(struct hosted *sandbox, struct err *err);
 
 /* parting.c: a note, kept until the bucket has heard, that a sandbox is no longer here. */
+enum parting {
+	PARTING_WHOLE, /* its last push has all that it did */
+	PARTING_LOST,
+	PARTING_ENDED,
+};
+
 MUST_CHECK int partings_open(struct server *server, struct err *err);
-MUST_CHECK int parting_note(struct server *server, const char *id, bool has_ended, struct err *err);
+MUST_CHECK int parting_note(struct server *server, const char *id, enum parting how,
+			    struct err *err);
 /* Tells the bucket, if there is a note. Hold its gate. */
 MUST_CHECK int parting_settle(struct server *server, const char *id, struct err *err);
 MUST_CHECK int partings_settle_all(struct server *server, struct err *err);

@@ -107,6 +107,19 @@ int deed_release(struct deed *deed, struct err *err)
 	return rewrite(deed, json_pack("{s:s, s:b}", "owner", "", "isRunning", false), err);
 }
 
+int deed_note_pause(struct deed *deed, struct err *err)
+{
+	json_t *record = json_copy(json_object_get(deed->object, "record"));
+
+	if (json_object_update_new(record, json_pack("{s:o, s:b}", "endsNs",
+						     json_count(clock_ns(CLOCK_REALTIME)),
+						     "hasEnded", true))) {
+		json_decref(record);
+		record = NULL;
+	}
+	return rewrite(deed, json_pack("{s:o}", "record", record), err);
+}
+
 /* Not every store can delete on a condition, so a write wins the right to. */
 int deed_remove(struct deed *deed, struct err *err)
 {

@@ -34,6 +34,8 @@ MUST_CHECK int deed_look_up(struct server *server, const char *id, struct deed *
 MUST_CHECK int deed_claim(struct deed *deed, bool will_run, struct err *err);
 /* The same, for nobody. */
 MUST_CHECK int deed_release(struct deed *deed, struct err *err);
+/* The same, but only notes that its owner has paused it, so that it outlasts its timeout. */
+MUST_CHECK int deed_note_pause(struct deed *deed, struct err *err);
 /* The same, but removes it with all that was pushed of it. */
 MUST_CHECK int deed_remove(struct deed *deed, struct err *err);
 /* Writes what this host now knows of a sandbox. -EOWNERDEAD if it has ended, or is another's. */

@@ -101,7 +101,7 @@ static int give_up(struct hosted *sandbox, unsigned users, struct err *err)
 	if (!is_pushed(sandbox, record) || sandbox->is_gone || sandbox->users > users)
 		return 0;
 
-	int rc = parting_note(server, sandbox->id, false, err);
+	int rc = parting_note(server, sandbox->id, PARTING_WHOLE, err);
 
 	if (rc || !hosted_withdraw(sandbox, users))
 		return rc;

@@ -214,8 +214,13 @@ static int hand_over_one(void *context, size_t index, struct err *err)
 {
 	struct drain *drain = context;
 	struct hosted *sandbox = drain->all.sandbox[index];
+	struct sandbox_info info;
+	struct err ignored;
 
-	if (custody_hand_over(sandbox, err) && !sandbox->is_gone) {
+	if (!custody_hand_over(sandbox, err))
+		return 0;
+	ignore_failure(hosted_describe(sandbox, &info, &ignored)); /* it may just have ended */
+	if (!sandbox->is_gone) {
 		err_report(err);
 		drain->failures++;
 	}

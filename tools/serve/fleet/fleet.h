@@ -31,5 +31,9 @@ MUST_CHECK int fleet_take_up(struct hosted *sandbox, struct err *err);
 MUST_CHECK int fleet_hibernate(struct hosted *sandbox, unsigned users, struct err *err);
 /* For one that has ended. */
 void fleet_note_end(struct hosted *sandbox);
+/* Whether this is the record of a wake that the last server did not finish. */
+bool fleet_was_arriving(const struct server *server, const json_t *record);
+/* Removes whatever had come of it, and lets it hibernate as before. */
+MUST_CHECK int fleet_undo_arrival(struct server *server, const char *id, struct err *err);
 /* For one whose record has outlived it. It goes back to its last push. */
 void fleet_note_loss(struct server *server, const char *id);

@@ -3,8 +3,8 @@
 #include "tools/remote/parallel.h"
 #include "tools/serve/fleet/lease.h"
 #include "tools/serve/fleet/sealed.h"
+#include "tools/serve/fleet/turn.h"
 #include "tools/serve/shape.h"
-#include "tools/serve/thread.h"
 #include "vmm/base/text.h"
 
 #define LIST_LASTS_NS (2 * NS_PER_S)
@@ -78,12 +78,11 @@ static int read_all(struct buf *alive, struct err *err)
 	return 0;
 }
 
-int hosts_list(struct buf *hosts, struct err *err)
+/* Hold the turn. */
+static int copy_list(struct buf *hosts, struct err *err)
 {
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	static struct buf alive;
 	static uint64_t good_until_ns;
-	SCOPED_LOCK(&lock);
 
 	if (monotonic_ns() >= good_until_ns) {
 		int rc = read_all(&alive, err);
@@ -94,4 +93,11 @@ int hosts_list(struct buf *hosts, struct err *err)
 	}
 	buf_append(hosts, alive.data, alive.len);
 	return alive.failed || hosts->failed ? err_sys(err, ENOMEM, "cannot list the hosts") : 0;
+}
+
+int hosts_list(struct buf *hosts, struct err *err)
+{
+	static struct turn turn = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+	return turn_take(&turn, err) ?: turn_end(&turn, copy_list(hosts, err), err);
 }

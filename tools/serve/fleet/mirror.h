@@ -10,14 +10,6 @@
 #define MEMBER_DIGEST "digest"
 #define MEMBER_HAS_VARIABLES "hasVariables"
 
-/*
- * Waits for the turn. If the holder fails meanwhile, this fails in the same words, and does not
- * take it: or a queue would wait for a bucket that is away once for each of its members.
- */
-MUST_CHECK int turn_take(struct turn *turn, struct err *err);
-/* Returns `rc`. */
-MUST_CHECK int turn_end(struct turn *turn, int rc, const struct err *err);
-
 /* Hold the lock. Whether the bucket may still have what removed versions pushed. */
 bool mirror_has_discards(const struct shelf *shelf);
 

@@ -18,21 +18,27 @@ int partings_open(struct server *server, struct err *err)
 	return 0;
 }
 
-int parting_note(struct server *server, const char *id, bool has_ended, struct err *err)
+int parting_note(struct server *server, const char *id, enum parting how, struct err *err)
 {
-	json_auto_t *note = json_pack("{s:b}", "hasEnded", has_ended);
+	json_auto_t *note = json_pack("{s:b, s:b}", "hasEnded", how == PARTING_ENDED, "isWhole",
+				      how == PARTING_WHOLE);
 
 	return record_save(server, FOLDER, id, note, false, err);
 }
 
-static int tell_bucket(struct server *server, const char *id, bool has_ended, struct err *err)
+static int tell_bucket(struct server *server, const char *id, const json_t *note, struct err *err)
 {
 	SCOPED_DEED deed = {0};
 	int rc = deed_read(server, id, &deed, err);
 
 	if (rc || strcmp(deed.owner, hosts_own_id()) != 0)
 		return rc == -ENOENT ? 0 : rc;
-	return has_ended || !deed.was_pushed ? deed_remove(&deed, err) : deed_release(&deed, err);
+	if (flag_member(note, "hasEnded") || !deed.was_pushed)
+		return deed_remove(&deed, err);
+	/* It was claimed in order to run, and never did. */
+	if (flag_member(note, "isWhole"))
+		deed.info.state = SANDBOX_IS_PAUSED;
+	return deed_release(&deed, err);
 }
 
 int parting_settle(struct server *server, const char *id, struct err *err)
@@ -43,7 +49,7 @@ int parting_settle(struct server *server, const char *id, struct err *err)
 	int rc = note && (!present || present->is_gone) ? -ESTALE : 0;
 
 	while (rc == -ESTALE)
-		rc = tell_bucket(server, id, flag_member(note, "hasEnded"), err);
+		rc = tell_bucket(server, id, note, err);
 	if (present)
 		hosted_release(present);
 	if (note && !rc)
@@ -84,7 +90,7 @@ void fleet_note_loss(struct server *server, const char *id)
 	json_auto_t *earlier = server->bucket ? record_read(server, FOLDER, id) : NULL;
 	struct err err;
 
-	if (server->bucket && !earlier && parting_note(server, id, false, &err))
+	if (server->bucket && !earlier && parting_note(server, id, PARTING_LOST, &err))
 		err_report(&err);
 }
 
@@ -102,7 +108,7 @@ void fleet_note_end(struct hosted *sandbox)
 	SCOPED_GATE(sandbox->id);
 
 	kept_remove(server, sandbox->id);
-	if (parting_note(server, sandbox->id, true, &err))
+	if (parting_note(server, sandbox->id, PARTING_ENDED, &err))
 		err_report(&err);
 	ignore_failure(parting_settle(server, sandbox->id, &err)); /* the note stays for later */
 }

@@ -9,6 +9,7 @@
 #include "tools/serve/fleet/shelves.h"
 #include "tools/serve/sandbox_json.h"
 #include "tools/serve/sandboxes.h"
+#include "tools/serve/shape.h"
 #include "tools/serve/signature.h"
 #include "tools/serve/thread.h"
 #include "vmm/base/fd.h"
@@ -147,10 +148,16 @@ static bool find_room(struct exchange *exchange, struct fleet_host *found)
 	return false;
 }
 
+static bool needs_it_running(const struct exchange *exchange)
+{
+	return is_route(exchange, "POST", "/timeout") || is_route(exchange, "POST", "/refreshes") ||
+	       is_route(exchange, "PUT", "/network");
+}
+
 /* Returns an outcome, -ESTALE, or -ECANCELED after a refusal. */
 static int wake(struct exchange *exchange, struct deed *deed, struct fleet_host *host)
 {
-	bool will_run = exchange->route->credential != NEEDS_KEY ||
+	bool will_run = exchange->route->credential != NEEDS_KEY || needs_it_running(exchange) ||
 			is_route(exchange, "POST", "/connect") ||
 			is_route(exchange, "POST", "/resume");
 	struct hosted *sandbox;
@@ -176,6 +183,26 @@ static int wake(struct exchange *exchange, struct deed *deed, struct fleet_host 
 	return HANDLED_HERE;
 }
 
+static int answer_change(struct exchange *exchange, int rc, const struct err *err)
+{
+	if (rc)
+		return rc == -ESTALE ? rc : refuse_for_now(exchange, err);
+	return answered(exchange, reply_empty(exchange, 204));
+}
+
+/* The fleet may have paused it, and would then remove it at its timeout. */
+static int pause_unowned(struct exchange *exchange, struct deed *deed)
+{
+	json_auto_t *record = hosted_record(deed->sandbox);
+	bool seemed_to_run = hosted_is_interrupted(deed->sandbox);
+	struct err err;
+	int rc = flag_member(record, "hasEnded") ? 0 : deed_note_pause(deed, &err);
+
+	if (rc || seemed_to_run)
+		return answer_change(exchange, rc, &err);
+	return refuse(exchange, 409, "sandbox %s is paused already", deed->sandbox->id);
+}
+
 /* What can be answered from its deed alone is, so that it costs no download. */
 static int meet_unowned(struct exchange *exchange, struct deed *deed, struct fleet_host *host)
 {
@@ -187,9 +214,7 @@ static int meet_unowned(struct exchange *exchange, struct deed *deed, struct fle
 		int rc = deed_remove(deed, &err);
 
 		kept_remove(exchange->server, id);
-		return rc == -ESTALE ? rc
-		       : rc          ? refuse_for_now(exchange, &err)
-				     : answered(exchange, reply_empty(exchange, 204));
+		return answer_change(exchange, rc, &err);
 	}
 	if (!deed->was_pushed)
 		return refuse(exchange, has_key ? 404 : 502,
@@ -201,8 +226,9 @@ static int meet_unowned(struct exchange *exchange, struct deed *deed, struct fle
 			reply_json(exchange, 200, sandbox_json_detail(deed->sandbox, &deed->info)));
 	if (is_route(exchange, "GET", "/metrics"))
 		return answered(exchange, reply_json(exchange, 200, json_array()));
-	if (is_route(exchange, "POST", "/pause") || is_route(exchange, "POST", "/timeout") ||
-	    is_route(exchange, "POST", "/refreshes") || is_route(exchange, "PUT", "/network"))
+	if (is_route(exchange, "POST", "/pause"))
+		return pause_unowned(exchange, deed);
+	if (needs_it_running(exchange) && !hosted_is_interrupted(deed->sandbox))
 		return refuse(exchange, 409, "sandbox %s is paused already", id);
 	/* The SDKs look for these words. */
 	if (!has_key && !hosted_wakes_on_traffic(deed->sandbox))
@@ -217,6 +243,9 @@ static int look_in_bucket(struct exchange *exchange, const char *id, struct flee
 	SCOPED_DEED deed = {0};
 	struct err err;
 
+	/* Again, or a queue at the gate would wait for the bucket once for each of its members. */
+	if (!lease_is_held() && fleet_check_serving(exchange->server, &err))
+		return refuse_for_now(exchange, &err);
 	if (use_own(exchange, id))
 		return HANDLED_HERE;
 

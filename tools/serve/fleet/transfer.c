@@ -17,7 +17,7 @@ int transfer_push(const struct server *server, const char *what, const char *as,
 	words_add(&arguments, "%s", what);
 	words_add(&arguments, "%s", s3_url(fleet_bucket()));
 
-	int rc = program_run(server, &arguments, NULL, &out, err);
+	int rc = program_run_tied(server, &arguments, &out, err);
 	json_auto_t *result = rc ? NULL : json_loadb((const char *)out.data, out.len, 0, NULL);
 	const char *given = text_member(result, "digest");
 
@@ -35,5 +35,5 @@ int transfer_pull(const struct server *server, const char *folder, const char *n
 	words_add(&arguments, "--digest=%s", digest ? digest : "");
 	words_add_texts(&arguments, &server->waivers);
 	words_add(&arguments, "%s/%s/%s", s3_url(fleet_bucket()), folder, name);
-	return program_run(server, &arguments, NULL, NULL, err);
+	return program_run_tied(server, &arguments, NULL, err);
 }
