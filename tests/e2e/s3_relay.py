@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 from dataclasses import dataclass, field
 
 from harness import PATIENCE
@@ -53,8 +54,9 @@ def read_body(stream, headers):
 
 class Relay:
     """
-    `up` and `down` count the bytes to and from the store, and `requests` has each one's
-    "METHOD /path?query". A lab reaches it with `--reach PORT`, at `lab_endpoint`.
+    `up` and `down` count the bytes to and from the store. `requests` has each one's
+    "METHOD /path?query", and `times` when it came. Each waits `latency` seconds. A lab reaches it
+    with `--reach PORT`, at `lab_endpoint`.
     """
 
     def __init__(self, store_port, listener=None):
@@ -65,12 +67,12 @@ class Relay:
         self.lab_endpoint = f"http://10.0.2.100:{self.port}"
         self.changed = threading.Condition()
         self.sockets, self.traps, self.is_cut, self.allowance = set(), [], False, None
-        self.stalled = threading.Event()
+        self.stalled, self.latency = threading.Event(), 0
         self.reset_counts()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def reset_counts(self):
-        self.up, self.down, self.requests = 0, 0, []
+        self.up, self.down, self.requests, self.times = 0, 0, [], []
 
     def cut(self):
         """Ends every connection, and each new one at once. What was held is lost."""
@@ -164,6 +166,7 @@ class Relay:
     def _trap_for(self, line):
         with self.changed:
             self.requests.append(line)
+            self.times.append(time.monotonic())
             matching = [trap for trap in self.traps if all(word in line for word in trap.words)]
             for trap in matching:
                 trap.nth -= 1
@@ -185,6 +188,7 @@ class Relay:
             return
         if trap.action == "hold":
             trap.released.wait()
+        time.sleep(self.latency)
         self._pass(request, store, "up")
         while (reply := read_head(answered))[0].startswith(b"HTTP/1.1 100"):
             pass

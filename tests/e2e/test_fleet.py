@@ -259,10 +259,10 @@ def test_no_secret_reaches_the_bucket(fleet):
     added = {key: fleet.bucket.get(key) or b"" for key in set(fleet.bucket.list()) - set(before)}
     assert any(key.startswith("chunks/") for key in added)
     for key, stored in added.items():
-        if key.startswith(("chunks/", "sandboxes/")):
-            stored = unzstd(stored.removeprefix(REMOTE_HEADER))
+        is_packed = key.startswith(("chunks/", "sandboxes/"))
+        content = unzstd(stored.removeprefix(REMOTE_HEADER)) if is_packed else stored
         for word in secret, box.token, KEYS["alice"]:
-            assert word.encode() not in stored, key
+            assert word.encode() not in content, key
     connect(b, box)
     assert a.states() == {box.id: "running"}
 
