@@ -222,7 +222,7 @@ def test_the_version_names_every_format():
 
 
 def test_the_lab_says_how_to_get_qemu(tmp_path):
-    for tool in "dirname", "realpath":
+    for tool in "dirname", "realpath", "sed":
         (tmp_path / tool).symlink_to(shutil.which(tool))
     said = call(shutil.which("vmm"), "lab", "--", "true", env={"PATH": str(tmp_path)}, status=125)
     installer = re.search(r"qemu-system-.*\(run (.*) lab\)", said)[1]

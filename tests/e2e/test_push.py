@@ -187,7 +187,9 @@ def test_what_a_bucket_lacks_is_asked_of_the_bucket(a, b, bucket, s3_server):
     nested = a.json("push", "--json", "--as=one", "base", f"{bucket.url}/images")
     assert nested["moved_chunks"] == nested["total_chunks"]
     assert [entry["name"] for entry in a.json("ls", "--json", bucket.url)] == ["base"]
-    assert a.json("gc", "--json", bucket.url)["removed_files"] == 0
+    before = bucket.list("images/")
+    a("gc", bucket.url)
+    assert bucket.list("images/") == before
 
 
 def test_random_histories_between_two_hosts_keep_every_byte(a, b):
