@@ -280,16 +280,16 @@ def test_a_host_that_loses_its_lease_stops_its_guests_and_yields_them(fleet):
     connect(a, pushed)
     remember(a, pushed, "lost")
 
+    # It takes no host for lost until half of its own period has passed.
+    b.restart("--lease-seconds", 30)
     a.restart(*SHORT_LEASE)
     a.stop(signal.SIGKILL)
-    b.restart(*SHORT_LEASE)
     # By the time that another host may run it, this one does not.
     eventually(lambda: b.alice.request("GET", pushed.path).status == 200, "b takes a for lost")
     a.vmm.fails("exec", pushed.id, "--", "true")
     eventually(lambda: set(a.states().values()) == {"paused"}, "the keepers have paused them")
     assert "lease" in a.vmm.fails("resume", pushed.id)
     assert "never paused" in b.alice("GET", unpushed.path, status=404)["message"]
-    b.restart()
 
     # A mere call would not notice that it has gone back in time.
     b.reach(pushed).rpc(*STAT, status=502)

@@ -144,7 +144,12 @@ def test_running_sandboxes_are_listed_and_measured_by_their_hosts(fleet):
         assert pages(host.alice, "state=running&limit=1&order=asc") == [[each] for each in ids]
         assert host.alice.ids("state=running&metadata=on%3Db") == [ids[1]]
         assert host.bob.ids("state=running") == []
-        assert host.alice("GET", "/sandboxes") == host.alice("GET", "/v2/sandboxes")
+        # These hosts differ in their --url, which those of a real fleet do not.
+        from_hosts, from_deeds = (
+            [entry | {"domain": None} for entry in host.alice("GET", route)]
+            for route in ("/sandboxes", "/v2/sandboxes")
+        )
+        assert from_hosts == from_deeds
 
     route = f"/sandboxes/metrics?sandbox_ids={ids[0]},{ids[1]}"
     wait_until(lambda: set(b.alice("GET", route)["sandboxes"]) == set(ids[:2]), "both have samples")

@@ -49,6 +49,13 @@ static void remember_owner(struct hosted *sandbox, const struct fleet_host *host
 	*slot = (struct owner){hosted_hold(sandbox), *host, monotonic_ns() + REMEMBERED_NS};
 }
 
+static void forget_owner(const char *id)
+{
+	SCOPED_LOCK(&owners.lock);
+
+	slot_of(id)->until_ns = 0;
+}
+
 static struct hosted *recall_owner(const char *id, struct fleet_host *host)
 {
 	SCOPED_LOCK(&owners.lock);
@@ -105,6 +112,17 @@ static bool is_route(const struct exchange *exchange, const char *method, const 
 	       !strcmp(path + strlen(path) - strlen(ending), ending);
 }
 
+static bool is_resume(const struct exchange *exchange)
+{
+	return is_route(exchange, "POST", "/connect") || is_route(exchange, "POST", "/resume");
+}
+
+static bool is_farewell(const struct exchange *exchange)
+{
+	return is_route(exchange, "POST", "/pause") ||
+	       is_route(exchange, "DELETE", "/sandboxes/{}");
+}
+
 static int keep_reply(struct exchange *exchange)
 {
 	(void)exchange;
@@ -158,8 +176,7 @@ static bool needs_it_running(const struct exchange *exchange)
 static int wake(struct exchange *exchange, struct deed *deed, struct fleet_host *host)
 {
 	bool will_run = exchange->route->credential != NEEDS_KEY || needs_it_running(exchange) ||
-			is_route(exchange, "POST", "/connect") ||
-			is_route(exchange, "POST", "/resume");
+			is_resume(exchange);
 	struct hosted *sandbox;
 	struct err err;
 
@@ -259,7 +276,8 @@ static int look_in_bucket(struct exchange *exchange, const char *id, struct flee
 		return rc;
 	if (!deed.owner[0] || !strcmp(deed.owner, hosts_own_id()))
 		return meet_unowned(exchange, &deed, host);
-	remember_owner(deed.sandbox, host);
+	if (!is_farewell(exchange))
+		remember_owner(deed.sandbox, host);
 	return OWNED_ELSEWHERE;
 }
 
@@ -287,6 +305,9 @@ static int route_to_sandbox(struct exchange *exchange, const char *id)
 		return rc;
 	if (use_own(exchange, id))
 		return 0;
+	/* Or the wake would go to its former owner, whatever the balancer has chosen. */
+	if (is_resume(exchange) || is_farewell(exchange))
+		forget_owner(id);
 
 	struct hosted *recalled = forward_count(exchange) ? NULL : recall_owner(id, &host);
 
