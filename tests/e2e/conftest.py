@@ -10,6 +10,7 @@ import tempfile
 import threading
 from pathlib import Path
 
+import own_lab
 import pytest
 import sdk_rig
 from fleet_records import BareFleet
@@ -24,8 +25,14 @@ from s3_rig import Bucket, s3_store
 from serve_rig import Server
 from snapshot_tools import scratch_folder, store_at
 
+MARKS_OF_FIXTURES = {"lasting_fleet": "fleet_labs", "sdk_server": "sdk_lab", "in_lab": "own_lab"}
 
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:
+        for fixture in MARKS_OF_FIXTURES.keys() & item.fixturenames:
+            item.add_marker(MARKS_OF_FIXTURES[fixture])
     unwanted = {"x86_64", "arm64", "soak"} - {ARCH, SOAK and "soak"}
     items[:] = [item for item in items if not any(map(item.get_closest_marker, unwanted))]
 
@@ -143,6 +150,12 @@ def stalled():
     with Registry(rule) as registry:
         registry.await_hang_up = lambda: hung_up.acquire(timeout=PATIENCE)
         yield registry
+
+
+@pytest.fixture
+def in_lab():
+    """For `native` tests: runs a script in a lab of its own."""
+    return own_lab.in_lab
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 LEDGER = Path(os.environ["VMM_TEST_LEDGER"])
-COSTLY_FIXTURES = ("lasting_fleet", "sdk_server", "warm_image")
+COSTLY_FIXTURES = ("warm_image",)
 
 own_groups = set()
 

@@ -10,7 +10,6 @@ import sys
 import pytest
 from harness import GUESTS, Vmm
 from kubernetes_rig import VARIANTS, render, write_overlay
-from own_lab import in_lab
 from pod_rig import fleet_secret
 from s3_rig import ROOT
 from serve_rig import ROOMY
@@ -45,7 +44,7 @@ def build_image(folder):
     return folder / "bundle/rootfs", config["config"]
 
 
-def test_a_sandbox_moves_between_pods(bucket, tmp_path):
+def test_a_sandbox_moves_between_pods(in_lab, bucket, tmp_path):
     image, config = build_image(tmp_path)
     assert not [path for path in image.rglob("*") if path.lstat().st_mode & stat.S_ISUID]
     assert not list(image.rglob("*.deb"))

@@ -2,7 +2,6 @@
 
 import pytest
 from harness import Vmm
-from own_lab import in_lab
 from serve_rig import Server
 from snapshot_tools import private_store
 
@@ -70,7 +69,7 @@ def test_arm64_refuses_a_named_baseline(vmm):
 @pytest.mark.native
 @pytest.mark.soak
 @pytest.mark.x86_64
-def test_a_snapshot_with_a_baseline_runs_on_a_poorer_cpu(tmp_path):
+def test_a_snapshot_with_a_baseline_runs_on_a_poorer_cpu(in_lab, tmp_path):
     (tmp_path / "worker.py").write_text(WORKER)
     save = """
         vmm doctor >doctor-rich || true

@@ -215,9 +215,9 @@ def test_a_sandbox_that_fails_to_resume_outlasts_the_timeout_that_it_was_given(f
     with ThreadPoolExecutor(1) as pool:
         reply = pool.submit(a.alice.request, "POST", f"{box.path}/connect", {"timeout": 1})
         trap.wait()
-        a.run("sh", "-c", 'cd "$VMM_HOME"; mkdir lease.new; rm lease')
+        a.run("sh", "-c", 'cd "$VMM_HOME"; mkdir lease.new; mv lease lease.old')
         trap.release()
-    a.run("sh", "-c", 'rmdir "$VMM_HOME/lease.new"')
+    a.run("sh", "-c", 'cd "$VMM_HOME"; mv lease.old lease; rmdir lease.new')
     assert "lease" in reply.result().body.decode()
     eventually(lambda: not a.states(), "it hibernates again")
     eventually(lambda: end_of(b, box) < datetime.now(UTC) - timedelta(seconds=5), "that has passed")

@@ -2,7 +2,6 @@
 
 import pytest
 from harness import ARCH, repeats
-from own_lab import in_lab
 
 pytestmark = pytest.mark.native
 
@@ -14,7 +13,7 @@ WITHOUT_RANDOM = {
 
 
 @pytest.mark.soak
-def test_a_host_without_rdrand_root_or_io_uring(tmp_path):
+def test_a_host_without_rdrand_root_or_io_uring(in_lab, tmp_path):
     """One test, because starting the lab and booting are most of its cost."""
     cpu, label, generators = WITHOUT_RANDOM[ARCH]
     script = f"""
@@ -44,7 +43,7 @@ def test_a_host_without_rdrand_root_or_io_uring(tmp_path):
 
 
 @pytest.mark.x86_64
-def test_a_host_without_virtualization_points_to_the_lab(tmp_path):
+def test_a_host_without_virtualization_points_to_the_lab(in_lab, tmp_path):
     script = """
         vmm run python -- true 2>run || echo $? >>run
         vmm doctor >doctor || echo $? >>doctor"""

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 from harness import GUESTS, KERNELS, PRIVATE_MOUNTS, SOAK, Vmm
-from own_lab import in_lab
 
 pytestmark = pytest.mark.native
 
@@ -77,7 +76,7 @@ def check_package(package, version):
 
 
 @pytest.mark.soak
-def test_an_ordinary_user_runs_what_was_installed(tmp_path):
+def test_an_ordinary_user_runs_what_was_installed(in_lab, tmp_path):
     """One test, because building, starting the lab and booting are most of its cost."""
     clone, job, prefix = clone_source(tmp_path), tmp_path / "job", tmp_path / "prefix"
     job.mkdir()

@@ -6,11 +6,10 @@ import pytest
 from fleet_rig import Host, RemoteVmm
 from harness import ARCH, GUESTS, Vmm, wait_until
 from layered import remote_fields, remote_manifest, unzstd
-from own_lab import in_lab
 from s3_rig import Bucket
 from snapshot_tools import DROP_CACHES, ROOT, layers_of, read_state, write_state
 
-pytestmark = [pytest.mark.native, pytest.mark.soak]
+pytestmark = [pytest.mark.native, pytest.mark.soak, pytest.mark.own_lab]
 
 MIB = 1 << 20
 COUNTER = (
@@ -74,7 +73,7 @@ def b(host, a):
     store("rm", "--all")
 
 
-def test_a_host_with_a_lesser_cpu_refuses_before_any_chunk(bucket, tmp_path):
+def test_a_host_with_a_lesser_cpu_refuses_before_any_chunk(in_lab, bucket, tmp_path):
     """It comes first, so that the lab of the others is not running yet."""
     variables = " ".join(f"{name}={value}" for name, value in bucket.lab_env.items())
     reach = ("--reach", str(bucket.relay.port))

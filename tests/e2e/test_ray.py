@@ -8,13 +8,12 @@ import subprocess
 
 import pytest
 from harness import GUESTS
-from own_lab import in_lab
 from s3_rig import ROOT
 
 pytestmark = [pytest.mark.native, pytest.mark.soak]
 
 
-def test_rollouts_on_two_nodes_learn_the_combination(bucket, tmp_path):
+def test_rollouts_on_two_nodes_learn_the_combination(in_lab, bucket, tmp_path):
     # A way to the bucket for each shows whose variables each used.
     relays = {name: bucket.new_relay() for name in ("driver", "head", "other")}
     variables = {name: bucket.env_for(relay.lab_endpoint) for name, relay in relays.items()}

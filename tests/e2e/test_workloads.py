@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 from harness import SOAK, Vmm
 from oci_images import Layout
-from own_lab import in_lab
 
 pytestmark = pytest.mark.native
 
@@ -29,7 +28,7 @@ def store(tmp_path):
     shutil.rmtree(made.home)
 
 
-def test_gcc_git_node_and_sudo(store, tmp_path):
+def test_gcc_git_node_and_sudo(in_lab, store, tmp_path):
     (tmp_path / "project").mkdir()
     (tmp_path / "project/ids.c").write_text(
         "#include <stdio.h>\n#include <unistd.h>\n"
@@ -67,7 +66,7 @@ def test_gcc_git_node_and_sudo(store, tmp_path):
 
 
 @pytest.mark.soak
-def test_the_containers_kernel_runs_a_container(store, tmp_path):
+def test_the_containers_kernel_runs_a_container(in_lab, store, tmp_path):
     subprocess.run([SOURCE / "kernel-config/build-lean", tmp_path, "containers"], check=True)
     shutil.copy(SOURCE / "tests/guests/container", tmp_path)
     runtimes = ["crun", "podman"] if SOAK else ["crun"]

@@ -1,5 +1,7 @@
 #include "tools/serve/fleet/lease.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "snapshot/host_lease.h"
@@ -203,9 +205,16 @@ static int outwait_record(struct err *err)
 		if (!is_first && strcmp(stamp.etag, lease.stamp.etag) != 0)
 			return twin_found(err);
 		lease.stamp = stamp;
-		if (lease.is_granted ||
-		    stamp.age_s > count_member(record, "seconds", 0) + LEASE_MARGIN_SECONDS)
+
+		uint64_t lasts_s = count_member(record, "seconds", 0) + LEASE_MARGIN_SECONDS;
+
+		if (lease.is_granted || stamp.age_s > lasts_s)
 			return 0;
+		if (is_first)
+			fprintf(stderr,
+				"vmm: waiting %" PRIu64
+				" s for this host's last lease to run out\n",
+				lasts_s - stamp.age_s + 1);
 		sleep(1);
 	}
 }
