@@ -99,7 +99,8 @@ class Node:
     def start(self, name, **streams):
         (self.pod.folder / "config.json").write_text(json.dumps(configuration(self.pod, name)))
         command = ["crun", "run", "--bundle", self.pod.folder, name]
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL, **streams)
+        # With a user namespace, crun 1.8 takes its umask off a device's mode.
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, umask=0, **streams)
 
     def output(self, name, *command):
         """Of another command in that container, with its status."""
@@ -154,10 +155,13 @@ class Node:
 
 
 def check_each_privilege_is_needed(node):
-    networked = "vmm", "run", "--allow=example.test", "--dns=127.0.0.1", "busybox", "--", "true"
+    # It sleeps, since a first command does not wait for the gateway.
+    networked = ["vmm", "run", "--allow=example.test", "--dns=127.0.0.1", "busybox", "--"]
+    networked += ["sleep", str(PATIENCE)]
     serve = node.pod.containers["serve"]
     serve["securityContext"]["procMount"] = "Default"
-    assert "/proc/sys" in node.output("serve", *networked)[0]
+    said, status = node.output("serve", *networked)
+    assert status and "/proc/sys" in said, (status, said)
     serve["securityContext"]["procMount"] = "Unmasked"
     for name, path in DEVICES.items():
         serve["resources"]["limits"] = set(DEVICES) - {name}
@@ -166,9 +170,9 @@ def check_each_privilege_is_needed(node):
 
 
 def check_jail(node, sandbox):
-    said = subprocess.check_output(
-        ["crun", "exec", "serve", "vmm", "inspect", "--json", sandbox.id]
-    )
+    user = "--user={runAsUser}:{runAsGroup}".format(**node.pod.spec["securityContext"])
+    inspect = "vmm", "inspect", "--json", sandbox.id
+    said = subprocess.check_output(["crun", "exec", user, "serve", *inspect])
     described = json.loads(said)
     assert all(described["jail"].values()) and described["network"]["allow"], described
     status = Path(f"/proc/{node.first}/status").read_text()
