@@ -1,6 +1,6 @@
 """
-Prints what each step of a sandbox's life asks of the bucket, for docs/fleet-capacity.md. It needs
-`make e2e-inputs`, and the programs on PATH.
+Prints what each step of a sandbox's life asks of the bucket, for docs/fleet.md. It needs
+`make e2e-inputs`, and build/bin on PATH.
 """
 
 import contextlib
