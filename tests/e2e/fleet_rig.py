@@ -4,7 +4,6 @@ cannot run guests, each is a lab. Tests run here, at native speed.
 """
 
 import contextlib
-import http.client
 import itertools
 import json
 import os
@@ -19,30 +18,15 @@ from pathlib import Path
 
 from harness import GUESTS, Vmm, repeats, wait_until
 from s3_rig import Bucket, free_ports
-from sdk_rig import LAB_PATIENCE
-from serve_rig import KEYS, ROOMY, Hosted, Tenant, write_keys
+from sdk_rig import LAB_PATIENCE, SdkServer
+from serve_rig import ROOMY, Hosted, write_keys
 
 STEWARD = ["python3", "-I", "-S", str(Path(__file__).with_name("fleet_steward.py"))]
 # No lease runs out, and no copy is evicted, unless a test sees to it.
 STEADY = ("--lease-seconds", "600", "--evict-below", "1M")
 
 
-class Endpoint:
-    """`alice` and `bob` are as in serve_rig.Server, and `sdk_env` is what the SDKs need."""
-
-    def __init__(self, port):
-        self.port, self.url = port, f"http://127.0.0.1:{port}"
-        self.alice, self.bob = (Tenant(self, key) for key in KEYS.values())
-        self.sdk_env = {
-            "E2B_API_URL": self.url,
-            "E2B_SANDBOX_URL": self.url,
-            "E2B_DOMAIN": f"localhost:{port}",
-            "E2B_API_KEY": KEYS["alice"],
-        }
-
-    def connect(self):
-        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=LAB_PATIENCE)
-
+class Endpoint(SdkServer):
     def reach(self, box):
         """The same sandbox's data plane, through this address."""
         return Hosted(self, box.created)

@@ -9,7 +9,6 @@ import contextlib
 import http.client
 import os
 import shlex
-import socket
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ import time
 from pathlib import Path
 
 from harness import GUESTS, PATIENCE, Vmm, repeats
+from s3_rig import free_ports
 from serve_rig import KEYS, ROOMY, Tenant, write_keys
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -32,14 +32,9 @@ def sdk_path(language):
     return Path(subprocess.check_output(command, text=True).strip())
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 class SdkServer:
     """
-    `env` is what the SDKs need. `alice` and `bob` are as in serve_rig.Server.
+    `sdk_env` is what the SDKs need. `alice` and `bob` are as in serve_rig.Server.
     `mcp_command` starts what behaves as `vmm mcp` on the same host.
     """
 
@@ -48,7 +43,7 @@ class SdkServer:
     def __init__(self, port):
         self.port, self.url = port, f"http://127.0.0.1:{port}"
         self.alice, self.bob = (Tenant(self, key) for key in KEYS.values())
-        self.env = {
+        self.sdk_env = {
             "E2B_API_URL": self.url,
             "E2B_SANDBOX_URL": self.url,
             "E2B_DOMAIN": f"localhost:{port}",
@@ -62,7 +57,8 @@ class SdkServer:
 @contextlib.contextmanager
 def sdk_server(*options):
     with tempfile.TemporaryDirectory(dir=os.environ.get("TMPDIR", "/var/tmp")) as name:
-        folder, server = Path(name), SdkServer(free_port())
+        port, relay_port = free_ports(2)
+        folder, server = Path(name), SdkServer(port)
         store = Vmm(GUESTS.resolve() / "store")
         write_keys(folder / "keys")
         serve = ["vmm", "serve", "--keys", "keys", "--url", server.url, *ROOMY, *options]
@@ -71,7 +67,7 @@ def sdk_server(*options):
         needs_lab = store("doctor", status=None).returncode != 0
         if needs_lab:
             script = shlex.join([*serve, "--listen", f"0.0.0.0:{server.port}"]) + " >url"
-            mcp_port = str(free_port())
+            mcp_port = str(relay_port)
             server.mcp_command = [*MCP_RELAY, "connect", mcp_port]
             relay = shlex.join([*MCP_RELAY, "listen", mcp_port, *MCP])
             script = f"{relay} && {script}"
@@ -102,4 +98,4 @@ def sdk_server(*options):
 
 if __name__ == "__main__":
     with sdk_server() as started:
-        sys.exit(subprocess.call(sys.argv[1:], env=os.environ | started.env))
+        sys.exit(subprocess.call(sys.argv[1:], env=os.environ | started.sdk_env))

@@ -16,7 +16,7 @@ def run_scenarios(server, command, **variables):
     """With none of the user's variables, which could name a proxy or E2B's own service."""
     done = subprocess.run(
         command,
-        env=server.env | variables,
+        env=server.sdk_env | variables,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
