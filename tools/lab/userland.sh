@@ -4,6 +4,7 @@
 userland_packages=(
 	busybox-static bubblewrap ca-certificates cpio curl device-tree-compiler e2fsprogs iproute2 mount
 	netbase openssl procps strace python3 python3-pytest python3-jsonschema python3-prometheus-client
+	python3-yaml
 	# What our programs link.
 	libarchive13 libc-ares2 libfdt1 libhttp-parser2.9 libjansson4 libmd0 libmicrohttpd12 liburing2
 )
