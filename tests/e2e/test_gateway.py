@@ -437,10 +437,13 @@ def test_names_behind_stand_ins_count_as_lookups(start, world, tmp_path):
 
 
 def test_answers_that_the_guest_does_not_read_do_not_pile_up(start, world):
-    world.zone.records["text.test"] = [b"a" * 250] * 200
-    gateway, query = start(allow=["text.test"]), make_query("text.test", TXT)
+    # They differ, since c-ares 1.18 may give two queries one id, and tells equal ones apart only
+    # by a retry.
+    names = [f"n{number}.text.test" for number in range(MAX_LOOKUPS)]
+    world.zone.records.update(dict.fromkeys(names, [b"a" * 250] * 200))
+    gateway, queries = start(allow=["*.text.test"]), [make_query(name, TXT) for name in names]
     with gateway.connect(RESOLVER, 53, window=4096) as client:
-        client.sendall((len(query).to_bytes(2, "big") + query) * MAX_LOOKUPS)
+        client.sendall(b"".join(len(query).to_bytes(2, "big") + query for query in queries))
         wait_until(lambda: len(gateway.events) == MAX_LOOKUPS, "all are answered")
         with pytest.raises(ConnectionResetError):
             read_all(client)
