@@ -159,7 +159,9 @@ def test_every_kind_of_request_reaches_the_owner(fleet):
     box("GET", "/health", status=204)
     assert a.sh(box, "echo there") == "there"
     for route in box.path, f"/vmm/v1{box.path}/limits":
-        assert a.alice("GET", route) == b.alice("GET", route)
+        # Its usage grows between the two.
+        forwarded, direct = (host.alice("GET", route) | {"usage": None} for host in fleet.hosts)
+        assert forwarded == direct
     check_ports(a, box)
     check_files(a, box, MIB)
     check_streams(b, box)
