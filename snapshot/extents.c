@@ -41,12 +41,6 @@ void extents_free(struct extent_map *map)
 	*map = (struct extent_map){0};
 }
 
-bool extents_equal(const struct extent_map *a, const struct extent_map *b)
-{
-	return a->count == b->count &&
-	       (!a->count || !memcmp(a->extent, b->extent, a->count * sizeof(*a->extent)));
-}
-
 uint64_t extents_data_pages(const struct extent_map *map)
 {
 	uint64_t pages = 0;

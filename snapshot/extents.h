@@ -35,7 +35,6 @@ static inline uint32_t extent_end(const struct extent *extent)
 void extents_append(struct extent_map *map, uint64_t count, uint32_t layer, uint64_t file_page);
 void extents_free(struct extent_map *map);
 
-bool extents_equal(const struct extent_map *a, const struct extent_map *b);
 uint64_t extents_data_pages(const struct extent_map *map);
 /* The part of the extent at `page` that starts there and stops at `end` or sooner. Past the end of
  * the map there are zeros. */
