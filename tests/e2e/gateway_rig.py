@@ -17,7 +17,7 @@ from pathlib import Path
 from agent_client import ERROR, OK, join_fields, split_fields
 from harness import PATIENCE, wait_until
 from mock_dns import A, encode_name
-from mock_namespaces import APART, DNS_V4
+from mock_namespaces import APART, DNS_V4, add_address
 from mock_network import family_of
 
 CONFIGURE, RESET, EVENT = 0x300, 0x301, 0x302
@@ -32,8 +32,8 @@ CARD = (
     "link set eth0 address 02:76:6d:6d:00:02 arp off addrgenmode none",
     "link set eth0 up",
     "link set lo up",
-    "address add 192.0.0.2 dev eth0",
-    "address add fd76:6d6d::2 dev eth0",
+    *add_address("192.0.0.2", "eth0"),
+    *add_address("fd76:6d6d::2", "eth0"),
     "route add 0.0.0.0/0 dev eth0",
     "route add ::/0 dev eth0",
 )

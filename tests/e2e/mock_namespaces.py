@@ -83,6 +83,15 @@ def run_ip(lines):
     subprocess.run(["ip", "-batch", "-"], input=script, env={"PATH": SYSTEM_PATH}, check=True)
 
 
+def add_address(address, device):
+    """
+    Commands of ip(8) after which the address works at once. Left to itself, the kernel finishes one
+    of IPv6 in a worker: until that has run, sockets take ::1 for their source and replies are lost.
+    """
+    add = f"address add {address} dev {device}"
+    return [f"{add} nodad", f"route add local {address} dev {device}"] if ":" in address else [add]
+
+
 def configure(side, *first):
     """With one MAC and no ARP, the link carries only what a program sends."""
     lines = [
@@ -90,7 +99,7 @@ def configure(side, *first):
         "link set lo up",
         f"link set {side} address 02:00:00:00:00:01 arp off addrgenmode none",
         f"link set {side} up",
-        *(f"address add {own} dev {side}{' nodad' * (':' in own)}" for own in ADDRESSES[side]),
+        *(line for own in ADDRESSES[side] for line in add_address(own, side)),
         *(f"route add {route} dev {side}" for route in ROUTES[side]),
     ]
     run_ip(lines)
