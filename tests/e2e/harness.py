@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import time
@@ -22,6 +23,8 @@ PRIVATE_MOUNTS = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() el
 
 # Only a guard against hangs: no test passes or fails on speed.
 PATIENCE = 300 if IN_LAB else 60
+# What an import or a transfer prints every 5 s, and so only when the machine is slow.
+PROGRESS = re.compile(r"vmm: (importing:|(\w+ing: )?[\d.]+ \w*B of |\d+ chunks in use)")
 
 
 def repeats(quick, full):
@@ -35,6 +38,13 @@ def wait_until(condition, what, patience=PATIENCE):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(0.1)
     return result
+
+
+def error_line(stderr):
+    """The last line, which only progress may precede."""
+    *earlier, line = stderr.decode().splitlines()
+    assert line.startswith("vmm: ") and all(map(PROGRESS.match, earlier)), stderr
+    return line
 
 
 class Vmm:
@@ -69,10 +79,8 @@ class Vmm:
         return self.text("exec", *flags, sandbox, "--", "sh", "-c", script, **options)
 
     def fails(self, *args, **options):
-        """Checks for status 125 and one line on stderr, and returns that line."""
-        (line,) = self(*args, status=125, **options).stderr.decode().splitlines()
-        assert line.startswith("vmm: ")
-        return line
+        """Checks for status 125 and one line of error, and returns that line."""
+        return error_line(self(*args, status=125, **options).stderr)
 
     def spawn(self, *args, **options):
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

@@ -8,6 +8,8 @@ import shutil
 import subprocess
 import tarfile
 
+from harness import error_line
+
 SBIN_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
 MIB = 1 << 20
 MTIME = 1_700_000_000
@@ -133,6 +135,4 @@ class Store:
         result = self.run(source, **options)
         assert (result.returncode, result.stdout) == (125, b""), result.stderr
         assert [self.files(folder) for folder in folders] == before
-        lines = result.stderr.decode().splitlines()
-        (line,) = (line for line in lines if not line.startswith("vmm: importing:"))
-        return line
+        return error_line(result.stderr)
