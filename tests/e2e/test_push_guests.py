@@ -1,11 +1,13 @@
 """Real sandboxes and snapshots on their way through a bucket, between two stores of one host."""
 
 import secrets
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fleet_rig import Host, RemoteVmm
 from harness import ARCH, GUESTS, Vmm, wait_until
-from layered import remote_fields, remote_manifest, unzstd
+from layered import noise, remote_fields, remote_manifest, unzstd, zstd
 from s3_rig import Bucket
 from snapshot_tools import DROP_CACHES, ROOT, layers_of, read_state, write_state
 
@@ -37,6 +39,27 @@ class Store(RemoteVmm):
 
     def pull(self, pushed):
         return self.json("pull", "--json", f"--digest={pushed['digest']}", pushed["url"])
+
+    def break_off(self, arguments, moment, how):
+        """Ends a transfer when the bucket is about to get the request `moment`."""
+        relay, script = self.host.relay, 'echo $$ >"$0.pid"; exec vmm "$@"'
+        env = {"VMM_HOME": self.path, "AWS_MAX_ATTEMPTS": "2"}
+        trap = relay.stall_at(*moment)
+        with ThreadPoolExecutor() as pool:
+            transfer = pool.submit(
+                self.host.run, "sh", "-c", script, self.path, *arguments, env=env
+            )
+            try:
+                trap.wait()
+                if how == "killed":
+                    self.shell(f"kill -KILL $(cat {self.path}.pid)")
+                    assert transfer.result().returncode == -signal.SIGKILL
+            finally:
+                relay.cut()
+        relay.mend()
+        if how == "cut off":
+            assert transfer.result().returncode == 125
+            assert f":{relay.port}".encode() in transfer.result().stderr
 
     def state(self, sandbox):
         return self.json("inspect", sandbox)["state"]
@@ -125,6 +148,43 @@ def test_a_paused_sandbox_goes_on_elsewhere_and_then_moves_only_its_changes(a, b
     a("rollback", sandbox, "arrived")
     assert read_state(a, sandbox) == "first"
     a("gc", "--verify")
+
+
+@pytest.mark.parametrize("how", ["killed", "cut off"])
+def test_a_broken_transfer_harms_neither_the_sandbox_nor_its_earlier_push(a, b, how):
+    sandbox = a.text("create", "busybox")
+    write_state(a, sandbox, "first")
+    earlier = a.push(sandbox)
+    write_state(a, sandbox, "second")
+    for moment in ("PUT", "chunks/"), ("PUT", "sandboxes/"):
+        a.break_off(("push", sandbox, a.url), moment, how)
+        assert a.state(sandbox) == "running" and read_state(a, sandbox) == "second"
+
+    b.break_off(("pull", earlier["url"]), ("GET", "chunks/"), how)
+    assert b.json("ls", "--json") == []
+    b.pull(earlier)
+    assert read_state(b, sandbox) == "first"
+    b("rm", sandbox)
+    b.pull(a.push(sandbox))
+    assert read_state(b, sandbox) == "second"
+    for store in a, b:
+        store("gc", "--verify")
+
+
+def test_a_corrupt_chunk_makes_no_sandbox_and_the_pusher_mends_it(a, b, host):
+    sandbox = a.text("create", "busybox")
+    a.push(sandbox)
+    write_state(a, sandbox, "first")
+    a("pause", sandbox)
+    before = host.bucket.list("chunks/")
+    pushed = a.push(sandbox)
+    key = min(host.bucket.list("chunks/").keys() - before)
+    host.bucket.put(key, zstd(noise(1, 1)))
+    assert f"{key} is corrupt" in b.fails("pull", pushed["url"])
+    assert b.json("ls", "--json") == []
+    assert a.json("push", "--json", "--verify", sandbox, a.url)["moved_chunks"] == 1
+    b.pull(pushed)
+    assert read_state(a, sandbox) == read_state(b, sandbox) == "first"
 
 
 def test_a_running_sandbox_takes_its_attachments_and_leaves_its_secrets(a, b, host):
