@@ -27,7 +27,7 @@ int hosts_find(const char *id, struct fleet_host *host, struct err *err)
 		return err_set(err, ESRCH, "host %s has left the fleet", id);
 	if (rc)
 		return rc;
-	if (stamp.age_s > count_member(record, "seconds", 0) + LEASE_MARGIN_SECONDS)
+	if (stamp.age_s > lease_last_second(record))
 		return err_set(err, may_judge ? ESRCH : EAGAIN, "host %s has not renewed its lease",
 			       id);
 	*host = (struct fleet_host){.has_room = flag_member(record, "hasRoom")};

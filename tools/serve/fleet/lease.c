@@ -15,6 +15,8 @@
 #define IDENTITY_RECORD "host"
 #define RENEWALS_A_LEASE 6
 #define RETRY_US 500000
+/* For keepers to stop their guests, and for the bucket's clock, which counts whole seconds. */
+#define MARGIN_SECONDS 5
 
 static struct {
 	struct server *server;
@@ -45,6 +47,11 @@ static uint64_t length_ns(void)
 const char *hosts_own_id(void)
 {
 	return lease.self.id;
+}
+
+uint64_t lease_last_second(const json_t *record)
+{
+	return count_member(record, "seconds", 0) + MARGIN_SECONDS;
 }
 
 uint64_t lease_term(void)
@@ -206,7 +213,7 @@ static int outwait_record(struct err *err)
 			return twin_found(err);
 		lease.stamp = stamp;
 
-		uint64_t lasts_s = count_member(record, "seconds", 0) + LEASE_MARGIN_SECONDS;
+		uint64_t lasts_s = lease_last_second(record);
 
 		if (lease.is_granted || stamp.age_s > lasts_s)
 			return 0;

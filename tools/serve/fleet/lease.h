@@ -8,8 +8,9 @@
 #include "tools/serve/fleet/hosts.h"
 
 #define HOSTS_PREFIX "hosts/"
-/* For keepers to stop their guests, and for the bucket's clock, which counts whole seconds. */
-#define LEASE_MARGIN_SECONDS 5
+
+/* The age, by the bucket's clock, past which a host's record shows that its guests have stopped. */
+uint64_t lease_last_second(const json_t *record);
 
 /* Reads this store's identity, or makes one. */
 MUST_CHECK int lease_open(struct server *server, struct err *err);
