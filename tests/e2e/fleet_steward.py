@@ -35,6 +35,7 @@ CALLS = {
     "run": run,
     "start": start,
     "signal": lambda number: servers[-1].send_signal(number),
+    "pid": lambda: servers[-1].pid,
     "poll": lambda: servers[-1].poll(),
     "wait": lambda: servers[-1].wait(),
 }
