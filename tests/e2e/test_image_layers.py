@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import os
 import subprocess
+import sys
 import tarfile
 
 import pytest
@@ -174,6 +175,15 @@ def add_large_layer(layout, folder, compression):
     return layer, diff_id
 
 
+def peak_memory_of(command, environment):
+    """From a small parent: a process starts with its parent's peak, and pytest's can be large."""
+    parent = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=2, check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
+    )
+    return int(subprocess.check_output([sys.executable, "-c", parent, *command], env=environment))
+
+
 @pytest.mark.soak
 def test_image_over_4_gib(store, layout, tmp_path):
     (tmp_path / "files").mkdir()
@@ -190,10 +200,7 @@ def test_image_over_4_gib(store, layout, tmp_path):
     layout.tag(layout.manifest(config_of(diff_ids), blobs))
 
     environment = {**os.environ, "VMM_HOME": str(store.home)}
-    importer = os.posix_spawnp("vmm", ["vmm", "image", "import", layout.path, "big"], environment)
-    _, status, usage = os.wait4(importer, 0)
-    assert status == 0
-    assert usage.ru_maxrss <= 200 * 1024
+    assert peak_memory_of(["vmm", "image", "import", layout.path, "big"], environment) <= 200 * MIB
     image = store.newest_image()
     for name, expected in hashes.items():
         command = [e2fsprogs_path("debugfs"), "-R", f"cat {name}", image.path]
