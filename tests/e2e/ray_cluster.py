@@ -3,6 +3,8 @@ Runs as a program, in a lab: a Ray cluster of two nodes on loopback, each with a
 of its own, and the Ray example on it. `ray_cluster.py PLAN` reads what test_ray.py wrote there.
 """
 
+import inspect
+import itertools
 import json
 import os
 import subprocess
@@ -43,6 +45,8 @@ SETTINGS = {
 }
 # With a count of TPUs given, Ray does not ask a metadata server about them.
 EVERY_NODE = {"resources": {"TPU": 0}, "include_log_monitor": False}
+# For a port that it was not given, a node waits about 15 s, and its agents take that long to start.
+AGENT_PORTS = "metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent"
 NODES = {
     "head": {"gcs_server_port": PORT, "include_dashboard": False, "no_monitor": True},
     "other": {},
@@ -61,15 +65,32 @@ def environment(folder, name, own):
     return os.environ | {key: str(value) for key, value in variables.items()}
 
 
+def spare_raylets_their_wait():
+    """A raylet waits for this port even if it was given. Its agent will write the same -1."""
+    from ray._private import services
+
+    start = services.start_raylet
+
+    def start_raylet(*args, **options):
+        given = inspect.signature(start).bind(*args, **options).arguments
+        name = f"dashboard_agent_listen_port_{given['node_id']}"
+        Path(given["session_dir"], name).write_text("-1")
+        return start(*args, **options)
+
+    services.start_raylet = start_raylet
+
+
 def start_cluster(envs):
     """A node's processes inherit the variables that are set as it starts."""
     os.environ.update(envs["head"])
     from ray.cluster_utils import Cluster  # it reads the settings as it is imported
 
-    cluster = Cluster()
+    spare_raylets_their_wait()
+    cluster, numbers = Cluster(), itertools.count(PORT + 1)
     for name, options in NODES.items():
         os.environ.update(envs[name])
-        cluster.add_node(wait=False, **EVERY_NODE, **options)
+        ports = {f"{agent}_port": next(numbers) for agent in AGENT_PORTS}
+        cluster.add_node(wait=False, **EVERY_NODE, **ports, **options)
     return cluster
 
 
